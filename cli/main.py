@@ -1,0 +1,50 @@
+"""The `gpubench` command: finds the subcommand, and turns errors into messages and exit statuses."""
+
+import importlib
+import io
+import sys
+from typing import Any
+
+import click
+
+from gpubench import __version__
+from gpubench.errors import GpubenchError
+from gpubench.results.text import printable
+
+# Each is a module here with a click command named `command`, imported only when it is needed.
+COMMANDS = ("run", "peak", "clocks")
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpubenchError as error:
+            click.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpubench")
+def gpubench() -> None:
+    """Time PyTorch and Triton kernels, and show each as a share of the card's limits."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    gpubench(prog_name="gpubench")

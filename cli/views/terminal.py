@@ -1,0 +1,99 @@
+"""Styled lines and aligned columns.
+
+rich's Table cannot span columns and takes seconds over a large run, so rows are laid out here and rich prints them.
+"""
+
+import functools
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpubench.results.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Line = Sequence[Span]
+
+_ASCII = str.maketrans({"µ": "u", "×": "x", "·": "|", "±": "~", "█": "#", "▌": "-", "░": ".", "─": "-", "◀": "<"})
+
+
+@functools.cache
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console  # not before it is needed: `run` starts its worker first
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def show(lines: Callable[[int], Iterable[Line]], stderr: bool = False) -> None:
+    """Prints `lines(width)`. No text is read as markup or as an escape sequence."""
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    target = console(stderr)
+    ascii_only = target.options.ascii_only
+    segments = []
+    for line in lines(target.width):
+        for text, style in line:
+            plain = printable(text)
+            segments.append(Segment(plain.translate(_ASCII) if ascii_only else plain, Style.parse(style)))
+        segments.append(Segment.line())
+    target.print(Segments(segments), crop=False, end="")
+
+
+def notice(text: str, style: str = "") -> None:
+    """A remark on standard error."""
+    show(lambda width: paragraph(text, width, style), stderr=True)
+
+
+def paragraph(text: str, width: int, style: str = "", first: str = "", rest: str | None = None) -> Iterator[Line]:
+    """Wrapped text. `first` leads the first line and `rest` the others; paths and flags are never split."""
+    indent = " " * len(first) if rest is None else rest
+    for part in text.splitlines() or [""]:
+        wrapped = textwrap.wrap(
+            printable(part),
+            width,
+            initial_indent=first,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        yield from ([Span(line, style)] for line in wrapped or [first.rstrip()])
+        first = indent
+
+
+def text_width(text: str) -> int:
+    if text.isascii():
+        return len(printable(text))
+    from rich.cells import cell_len
+
+    return cell_len(printable(text))
+
+
+def column_widths(rows: Iterable[Line]) -> list[int]:
+    return [max(text_width(cell.text) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def aligned(row: Line, widths: Sequence[int], align: str, gap: int = 2) -> Line:
+    """One row, padded to `widths`. `align` has a "<" or ">" for each column."""
+    spans = []
+    for cell, width, side in zip(row, widths, align, strict=False):
+        padding = Span(" " * (width - text_width(cell.text)))
+        spans += [*((cell, padding) if side == "<" else (padding, cell)), Span(" " * gap)]
+    while spans and not spans[-1].text.strip():
+        spans.pop()
+    return spans
+
+
+def grid(columns: Sequence[str], rows: Iterable[Sequence[str | Span]], align: str) -> list[Line]:
+    """A plain table with a bold heading."""
+    table = [[Span(column, "bold") for column in columns]]
+    table += [[Span(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = column_widths(table)
+    return [aligned(row, widths, align) for row in table]

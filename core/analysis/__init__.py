@@ -1,0 +1,1 @@
+"""Statistics, rooflines and warnings: pure functions over plain data."""

@@ -1,0 +1,1 @@
+"""The records, the run file and the export formats."""

@@ -1,0 +1,1 @@
+"""Backends, timers, cache control and the sampling loop."""

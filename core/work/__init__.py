@@ -1,0 +1,1 @@
+"""What a call does: its operators, its kernels and its arithmetic."""

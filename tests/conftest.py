@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SIMULATED = "SIMGPU_STATE" in os.environ
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("simulator") and not SIMULATED:
+        pytest.skip("needs the simulated GPU")
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    """Keeps every test away from the machine's lock records and the user's stored peaks."""
+    monkeypatch.setenv("GPUBENCH_LOCK_DIR", str(tmp_path / ".locks"))
+    monkeypatch.setenv("GPUBENCH_CACHE_DIR", str(tmp_path / ".cache"))
+
+
+class Project:
+    """A user's folder, in which the real command is run."""
+
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, name, source):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source))
+        return path
+
+    def start(self, *arguments, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [sys.executable, "-m", "gpubench", *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, "COLUMNS": "80", **(env or {})},
+            text=True,
+            **{**pipes, **options},
+        )
+
+    def gpubench(self, *arguments, env=None, input=None):
+        with self.start(*arguments, env=env, stdin=subprocess.PIPE) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout=300)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
