@@ -1,6 +1,7 @@
 """Peaks and the list of cards, in each format."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from gpubench.hardware.cards import Card
 from gpubench.hardware.peak_report import Limit, PeakReport
@@ -19,10 +20,11 @@ def table(report: PeakReport, width: int) -> Iterator[Line]:
         yield from paragraph(line, width)
     if report.limits:
         columns, rows = _cells(report)
-        for above, row in reversed(list(zip(rows, rows[1:], strict=False))):
+        for above, row in reversed(list(pairwise(rows))):
             row[0] = "" if row[0] == above[0] else row[0]
         yield []
-        yield from grid(columns, [[Span(row[0], "cyan"), *row[1:]] for row in rows], "<<>>>>")
+        for *spans, last in grid(columns, [[Span(row[0], "cyan"), *row[1:]] for row in rows], "<<>>>>"):
+            yield [*spans, last._replace(text=last.text.rstrip())]
     yield []
     for note in _notes(report):
         yield from paragraph(note, width, "dim" if report.limits else "", first="· " if report.limits else "")

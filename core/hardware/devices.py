@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import sys
 import uuid
 from typing import Any
 
@@ -66,7 +65,7 @@ def cuda_device(name: str) -> DeviceFacts:
 
 
 def _load_driver() -> Any:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def _describe(driver: Any, ordinal: int) -> DeviceFacts:

@@ -8,7 +8,6 @@ import contextlib
 import os
 import select
 import signal
-import sys
 import time
 
 import msgspec
@@ -31,7 +30,8 @@ def main() -> None:
     # A scheduler signals every process of a job, and a closed terminal every process on it.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
-    line = sys.stdin.buffer.raw.readline()  # type: ignore[attr-defined]  # unbuffered, for select's sake
+    with open(0, "rb", buffering=0, closefd=False) as pipe:  # a buffer would hide the next line from select
+        line = pipe.readline()
     if not line.endswith(b"\n"):
         return
     request = msgspec.json.decode(line, type=Request)

@@ -43,7 +43,7 @@ def take(uuid: str, request: Request) -> Lock:
             )
         lock = _choose(smi, status, request)
         before = folder.read(uuid) or new_record(uuid)
-        if before.locks and contradicts(status.sm_mhz, before.locks[-1]):
+        if before.locks and contradicts(_settled(smi, before.locks[-1]).sm_mhz, before.locks[-1]):
             # Somebody reset it, so it must not come back. It is kept as an orphan, for what it leaves to undo.
             before.locks = [replace(other, holder=other.holder or _NOBODY) for other in before.locks]
         for other in filter(folder.is_held, before.locks):
@@ -72,7 +72,8 @@ def take(uuid: str, request: Request) -> Lock:
             try:
                 smi.lock_memory(lock.memory_mhz)
             except Refused as error:
-                lock.notes.append(f"The memory clock is not locked: {error}")
+                why = "this card or its driver does not support that." if isinstance(error, Unsupported) else error
+                lock.notes.append(f"The memory clock is not locked: {why}")
                 lock.memory_mhz = earlier_memory_mhz
                 folder.write(record)
         _verify(smi, lock)
@@ -109,6 +110,7 @@ def release(uuid: str, holder: str, sudo: bool) -> None:
         if not left and record.persistence_was_off:
             _persistence_off(smi)
         _store(folder, replace(record, locks=left))
+        _forget_holders(folder, [lock for lock in record.locks if not folder.is_held(lock)])
 
 
 def reset(uuid: str, sudo: bool, force: bool) -> None:
@@ -134,9 +136,7 @@ def reset(uuid: str, sudo: bool, force: bool) -> None:
         if record.persistence_was_off:
             _persistence_off(smi)
         folder.remove(uuid)
-        for lock in record.locks:
-            if lock.holder:
-                folder.forget(lock.holder)
+        _forget_holders(folder, record.locks)
 
 
 def nearest(steps: Iterable[int], mhz: int) -> int:
@@ -173,10 +173,15 @@ def _choose(smi: Smi, status: Status, request: Request) -> Lock:
     )
 
 
-def _verify(smi: Smi, lock: Lock) -> None:
+def _settled(smi: Smi, lock: Lock) -> Status:
     deadline = time.monotonic() + _SETTLE_S
     while contradicts((status := smi.status()).sm_mhz, lock) and time.monotonic() < deadline:
         time.sleep(0.2)
+    return status
+
+
+def _verify(smi: Smi, lock: Lock) -> None:
+    status = _settled(smi, lock)
     if status.sm_mhz is None:
         lock.notes.append("The card does not report its clock, so the lock is unverified.")
     elif contradicts(status.sm_mhz, lock) and status.busy:
@@ -200,6 +205,12 @@ def _require_force(other: Lock, force: bool, flag: str) -> None:
 def _persistence_off(smi: Smi) -> None:
     if smi.status().persistence:
         smi.set_persistence(False)
+
+
+def _forget_holders(folder: Folder, locks: Iterable[Lock]) -> None:
+    for lock in locks:
+        if lock.holder:
+            folder.forget(lock.holder)
 
 
 def _store(folder: Folder, record: Record) -> None:

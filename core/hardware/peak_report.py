@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from ..results.records import Peaks
@@ -29,7 +29,7 @@ class Limit(Struct, kw_only=True):
 
 
 class PeakReport(Peaks, kw_only=True):
-    limits: list[Limit] = []
+    limits: list[Limit] = field(default_factory=list)
 
 
 def named_report(name: str, clock_mhz: float | None) -> PeakReport:

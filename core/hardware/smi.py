@@ -111,7 +111,7 @@ class Smi:
         self._change("reset the memory clock", "-rmc")
 
     def set_persistence(self, on: bool) -> None:
-        self._change(f"turn persistence mode {'on' if on else 'off'}", "-pm", str(int(on)))
+        self._change("set the persistence mode", "-pm", str(int(on)))
 
     def _ask(self, *arguments: str) -> tuple[int, str]:
         return _run([executable(), "-i", self.uuid, *arguments])
@@ -122,14 +122,13 @@ class Smi:
         said = output.lower()
         by_hand = f"`{shlex.join(['sudo', 'nvidia-smi', *command])}`"
         if code == _NO_PERMISSION or "permission" in said:
-            if self._sudo or os.geteuid() == 0:
-                advice = f"Root is not enough in most containers, or under WSL: on the host, try {by_hand}."
-            else:
-                advice = "It takes root."
+            advice = []
             if not self._sudo:
-                flag = "--lock" if proof else "--unlock"
-                advice += f" Add --sudo, which raises nvidia-smi alone: try `gpubench clocks {flag} --sudo`."
-            raise Refused(f"no permission to {action} of {self.uuid}. {advice}")
+                again = f"`gpubench clocks {'--lock' if proof else '--unlock'} --sudo`"
+                advice.append(f"It takes root. Add --sudo, which raises nvidia-smi alone, as in {again}.")
+            if self._sudo or os.geteuid() == 0:
+                advice.append(f"In most containers and under WSL, root is not enough: on the host, try {by_hand}.")
+            raise Refused(f"no permission to {action} of {self.uuid}. {' '.join(advice)}")
         # "Not supported" is only a warning to nvidia-smi, which goes on to print "All done." and exit with 0.
         if "not supported" in said:
             raise Unsupported(
