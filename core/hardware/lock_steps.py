@@ -191,7 +191,7 @@ def _verify(smi: Smi, lock: Lock) -> None:
         )
     elif abs(status.sm_mhz - lock.sm_mhz) > STEP_MHZ:
         why = "a lock is only a ceiling" if status.busy else "an idle card's reading proves little"
-        lock.notes.append(f"The card reads {status.sm_mhz} MHz, not {lock.sm_mhz}: {why}. Runs check it under load.")
+        lock.notes.append(f"The card reads {status.sm_mhz} MHz, not {lock.sm_mhz}: {why}.")
 
 
 def _require_force(other: Lock, force: bool, flag: str) -> None:
