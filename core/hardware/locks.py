@@ -40,12 +40,6 @@ def current_lock(uuid: str) -> Lock | None:
     return record.locks[-1]
 
 
-def locked_mhz(uuid: str) -> float | None:
-    """Ask under load: an idle card's clock is below any lock."""
-    lock = current_lock(uuid)
-    return float(lock.sm_mhz) if lock else None
-
-
 @contextlib.contextmanager
 def held(
     uuids: Sequence[str], target: str, *, sudo: bool = False, force: bool = False, memory_mhz: int | None = None

@@ -42,6 +42,7 @@ class Device(Struct, kw_only=True):
 class Environment(Struct, kw_only=True):
     started: str = ""
     host: str = ""
+    directory: str = ""  # what the settings' paths are relative to
     platform: str = ""
     versions: dict[str, str] = {}
     devices: list[Device] = []

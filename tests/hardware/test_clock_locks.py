@@ -29,6 +29,11 @@ os.execve(arguments[0], arguments, {**os.environ, "FAKE_ROOT": "1"})
 """
 
 
+def locked_mhz(uuid):
+    lock = locks.current_lock(uuid)
+    return lock and lock.sm_mhz
+
+
 def lock_folder():
     return Path(os.environ["GPUBENCH_LOCK_DIR"])
 
@@ -43,10 +48,10 @@ def ended(pid):
 @pytest.mark.parametrize(("target", "mhz"), [("base", 1590), ("max", 1980), ("1400", 1395), ("2500", 1980)])
 def test_a_held_lock_is_snapped_and_then_undone(gpus, target, mhz):
     with locks.held([SECOND], target) as (lock,):
-        assert lock.sm_mhz == locks.locked_mhz(SECOND) == mhz
+        assert lock.sm_mhz == locked_mhz(SECOND) == mhz
         assert gpus.card(SECOND) == {"sm": mhz, "memory": None, "persistence": True}
     assert gpus.changes() == [f"{SECOND} {change}" for change in ("-pm 1", f"-lgc {mhz},{mhz}", "-rgc", "-pm 0")]
-    assert locks.locked_mhz(SECOND) is None
+    assert locked_mhz(SECOND) is None
     assert not list(lock_folder().iterdir())
 
 
@@ -64,7 +69,7 @@ def test_an_earlier_lock_comes_back(gpus):
     with locks.held([FIRST], "base", memory_mhz=1593):
         assert gpus.card() == {"sm": 1590, "memory": 1593, "persistence": True}
     assert gpus.card() == {"sm": 1200, "memory": 2619, "persistence": True}
-    assert locks.locked_mhz(FIRST) == 1200
+    assert locked_mhz(FIRST) == 1200
     locks.unlock([FIRST])
     assert gpus.card() == UNTOUCHED
 
@@ -72,9 +77,9 @@ def test_an_earlier_lock_comes_back(gpus):
 def test_a_lock_that_somebody_reset_is_not_believed_or_brought_back(gpus):
     locks.lock([FIRST], "1200")
     gpus.set_card(sm=900)  # throttled
-    assert locks.locked_mhz(FIRST) == 1200
+    assert locked_mhz(FIRST) == 1200
     gpus.set_card(sm=None)
-    assert locks.locked_mhz(FIRST) is None
+    assert locked_mhz(FIRST) is None
     assert "lost" in gpus.gpubench("clocks").stdout
     with locks.held([FIRST], "base"):
         pass
@@ -138,7 +143,7 @@ def test_the_holder_undoes_the_lock_if_its_guardian_is_killed(gpus):
 def test_a_failed_undo_is_reported_and_stays_on_record(gpus):
     with pytest.raises(DeviceError, match="may still be locked"), locks.held([FIRST], "base"):
         gpus.set(needs_root=True)
-    assert locks.locked_mhz(FIRST) == 1590
+    assert locked_mhz(FIRST) == 1590
     gpus.set(needs_root=False)
     locks.unlock([FIRST])
     assert gpus.card() == UNTOUCHED
@@ -240,7 +245,7 @@ def test_records_are_open_to_all_and_belong_to_one_boot(gpus):
     assert (lock_folder().stat().st_mode & 0o1777, path.stat().st_mode & 0o777) == (0o777, 0o644)
     record = json.loads(path.read_text())
     path.write_text(json.dumps({**record, "boot": "an earlier one"}))
-    assert locks.locked_mhz(FIRST) is None
+    assert locked_mhz(FIRST) is None
     path.write_text(json.dumps({**record, "version": lock_records.VERSION + 1}))
     with pytest.raises(DeviceError, match="newer gpubench"):
         locks.lock([FIRST], "base")
@@ -259,9 +264,9 @@ def test_an_unsound_record_is_ignored_and_replaced(gpus, tmp_path, kind):
         os.mkfifo(path)
     else:
         path.write_bytes(b'{"version": 1, "boot": "\xff')
-    assert locks.locked_mhz(FIRST) is None
+    assert locked_mhz(FIRST) is None
     locks.lock([FIRST], "base")
-    assert (locks.locked_mhz(FIRST), elsewhere.read_text()) == (1590, "kept")
+    assert (locked_mhz(FIRST), elsewhere.read_text()) == (1590, "kept")
 
 
 def test_a_lock_that_cannot_be_recorded_is_not_taken(gpus):

@@ -1,0 +1,71 @@
+"""The options of `run` that are stored with the run, and how they become its settings."""
+
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from gpubench.errors import UsageError
+from gpubench.results.records import Settings
+from gpubench.results.settings import CACHE_MODES, TIMERS, checked
+
+from .output import Command
+
+_DEFAULTS = Settings()
+# Each is named as the field of Settings that it fills.
+_OPTIONS = (
+    click.option("-k", "keywords", multiple=True, metavar="TEXT", help="Keep benchmarks whose name holds TEXT."),
+    click.option("-p", "params", multiple=True, metavar="NAME=V1,V2", help="Replace the values of an axis."),
+    click.option("--provider", "providers", multiple=True, metavar="NAME", help="Keep this provider. Repeatable."),
+    click.option("--baseline", metavar="NAME", help="Give speed-ups over this provider, not the first."),
+    click.option("--device", metavar="cpu|cuda:N", help="Default: the first card, or else the CPU."),
+    click.option(
+        "--timer",
+        "timers",
+        multiple=True,
+        metavar="NAME[,NAME]",
+        help=f"{', '.join(TIMERS)}. Default: event on a card.",
+    ),
+    click.option("--cache", type=click.Choice(CACHE_MODES), help="Default: cold on a card, warm on the CPU."),
+    click.option("--ci", type=float, metavar="PCT", help=f"Sample until within ±PCT%. Default: {_DEFAULTS.ci:g}."),
+    click.option(
+        "--budget",
+        "budget_s",
+        type=float,
+        metavar="S",
+        help=f"Or for S seconds a result. Default: {_DEFAULTS.budget_s:g}.",
+    ),
+    click.option("--samples", type=int, metavar="N", help="Take exactly N samples."),
+    click.option(
+        "--timeout", "timeout_s", type=float, metavar="S", help=f"Give up on a phase. Default: {_DEFAULTS.timeout_s:g}."
+    ),
+    click.option("--lock-clocks", metavar="base|max|MHZ", help="Hold the SM clock during the run."),
+)
+_MAY_CHANGE_ON_RESUME = ("paths", "timeout_s", "baseline")
+
+
+def settings_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> Settings:
+    """A resumed run keeps the `earlier` settings, and refuses options that would change what its rows mean."""
+    from gpubench.suite.axes import parse_overrides
+
+    given = {name: value for name, value in options.items() if value is not None and value != () and value is not False}
+    given = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    if "params" in given:
+        given["params"] = parse_overrides(given["params"])
+    if "timers" in given:
+        given["timers"] = list(dict.fromkeys(name.strip() for names in given["timers"] for name in names.split(",")))
+    if "lock_clocks" in given:
+        from gpubench.hardware.locks import parse_target
+
+        parse_target(given["lock_clocks"])
+    for name, value in given.items():
+        if earlier and name not in _MAY_CHANGE_ON_RESUME and value != getattr(earlier, name):
+            flag = next(p.opts[0] for p in click.get_current_context().command.params if p.name == name)
+            raise UsageError(f"{flag} is not as it was in the run to be resumed. Leave it out, or start a new run.")
+    return checked(replace(earlier or _DEFAULTS, **given))

@@ -1,0 +1,108 @@
+"""The table of a run."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from gpubench.results import wording
+from gpubench.results.records import Result, Run
+from gpubench.results.text import duration, params_text
+
+from .terminal import Line, Span, aligned, column_widths, paragraph, text_width
+
+_COLUMNS = ("", "time", "±", "host", "TFLOP/s", "GB/s", "compute", "DRAM", "speed-up", "")
+_ALIGN = "<>>>>><<><"
+_HOST = _COLUMNS.index("host")
+_BAR_CELLS = 4
+_LEAST_NAME_WIDTH = 10
+_STATUS_STYLES = {"skipped": "dim"}
+_VERDICT_STYLES = {"faster": "green", "slower": "red"}
+
+Notes = dict[tuple[str, str], int]
+
+
+def run_table(run: Run, width: int) -> Iterator[Line]:
+    for number, text in enumerate(wording.heading(run)):
+        yield from paragraph(text, width, "" if number else "bold", rest="  ")
+    notes = wording.footnotes(run.results)
+    for (file, benchmark), results in groupby(run.results, lambda result: (result.file, result.benchmark)):
+        yield []
+        yield from paragraph(f"{benchmark} ({file})" if benchmark else file, width, "bold cyan")
+        yield from _benchmark_table(list(results), _varying_modes(run.results), notes, width)
+    yield []
+    for (code, message), number in notes.items():
+        yield from paragraph(f"{code}: {message}", width, "yellow", first=f"[{number}] ")
+    legend = wording.legend(run.results)
+    if any(result.roofline.bound for result in run.results):
+        legend.append("◀ marks the limit that binds.")
+    if legend:
+        yield from paragraph(" ".join(legend), width, "dim")
+    yield from paragraph(wording.summary(run), width)
+
+
+def _varying_modes(results: Sequence[Result]) -> list[str]:
+    """Where the heading names several, each row has to say which is its own."""
+    timed = [result for result in results if result.median_s is not None] or results
+    return [name for name in ("device", "timer", "cache") if len({getattr(result, name) for result in timed}) > 1]
+
+
+def _benchmark_table(results: list[Result], modes: list[str], notes: Notes, width: int) -> Iterator[Line]:
+    rows = [_cells(result, modes, notes) for result in results]
+    timed = [row for row, result in zip(rows, results, strict=True) if result.median_s is not None]
+    heads = [Span(column, "bold") for column in _COLUMNS]
+    shown = [0, *(n for n in range(1, len(heads)) if any(row[n].text not in ("", wording.UNKNOWN) for row in timed))]
+    widths = column_widths([heads, *timed])
+    widths[0] = max(text_width(row[0].text) for row in rows)
+
+    def excess(gap: int) -> int:
+        return sum(widths[n] + gap for n in shown) - gap - width
+
+    if _HOST in shown and (excess(1) > 0 or all(result.device == "cpu" for result in results)):
+        shown.remove(_HOST)
+    gap = 2 if excess(2) <= 0 else 1
+    widths[0] = min(widths[0], max(_LEAST_NAME_WIDTH, widths[0] - excess(gap)))
+
+    def line(cells: Sequence[Span]) -> Line:
+        return aligned([cells[n] for n in shown], [widths[n] for n in shown], "".join(_ALIGN[n] for n in shown), gap)
+
+    if timed:
+        yield line(heads)
+    for _, group in groupby(zip(results, rows, strict=True), lambda pair: pair[0].point_key):
+        for position, (result, (name, *figures)) in enumerate(group):
+            if position == 0 and result.params:
+                yield from paragraph(params_text(result.params), width, "cyan", rest=" ")
+            if text_width(name.text) > widths[0]:  # never cut short: the end may be all that tells two apart
+                yield from paragraph(name.text.strip(), width, first="  ")
+                name = Span("")
+            lead = name.text + " " * (widths[0] - text_width(name.text) + gap)
+            if result.median_s is not None:
+                yield line([name, *figures])
+                lead = "    "
+            if result.status != "ok":
+                style = _STATUS_STYLES.get(result.status, "red")
+                yield from paragraph(f"{result.status}: {result.message}", width, style, first=lead, rest="    ")
+
+
+def _cells(result: Result, modes: list[str], notes: Notes) -> list[Span]:
+    roof = result.roofline
+    name = " ".join([wording.provider_text(result), *(getattr(result, mode) for mode in modes)])
+    marks = ",".join(str(notes[wording.footnote_key(warning)]) for warning in result.warnings)
+    return [
+        Span(f"  {name}"),
+        Span(wording.time_text(result), "bold" if result.status == "ok" else "red"),
+        Span(wording.spread_text(result), "dim"),
+        Span("" if result.host_s is None else duration(result.host_s), "dim"),
+        Span(wording.rate_text(result.flops_per_s, 1e12)),
+        Span(wording.rate_text(result.bytes_per_s, 1e9)),
+        _bar(roof.compute, wording.share_text(roof.compute), roof.bound == "compute"),
+        _bar(roof.memory, wording.memory_text(result), roof.bound == "memory"),
+        Span(wording.speedup_text(result), _VERDICT_STYLES.get(result.speedup.verdict, "") if result.speedup else ""),
+        Span(f"[{marks}]" if marks else "", "yellow"),
+    ]
+
+
+def _bar(share: float | None, text: str, binds: bool) -> Span:
+    if share is None:
+        return Span(text, "dim")
+    whole, half = divmod(round(min(share, 1.0) * 2 * _BAR_CELLS), 2)
+    bar = ("█" * whole + "▌" * half).ljust(_BAR_CELLS, "░")
+    return Span(f"{bar}{text:>4}{'◀' * binds}", "blue" if binds else "dim")

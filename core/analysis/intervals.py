@@ -1,0 +1,57 @@
+"""The median of a series of timings, and an interval for it that survives autocorrelation."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+
+BATCHES = 10  # also the fewest samples that give an interval
+_MAX_CORRELATION = 0.95
+_ENOUGH_INDEPENDENT = 16  # set by simulation, to keep the coverage of short series at a lag-1 correlation of 0.9
+
+
+def median_interval(samples: Sequence[float], tick: float = 0.0) -> tuple[float, float] | None:
+    """About 95% confident, for samples in time order; never narrower than one tick of the timer.
+
+    Neighbouring timings resemble each other, so the unit is a batch of them: the 2nd and 9th of ten batch medians
+    hold the true median 97.9% of the time. Batches that are too short to be independent widen the interval.
+    """
+    count = len(samples)
+    if count < BATCHES:
+        return None
+    centre = median(samples)
+    batches = sorted(_batch_medians(samples, BATCHES))
+    widening = _widening(samples)
+    low, high = (centre + (edge - centre) * widening for edge in (batches[1], batches[-2]))
+    if batches[1] > 0:  # by ratio, which cannot carry a time below zero
+        low = centre * (batches[1] / centre) ** widening
+    return min(low, centre - tick / 2), max(high, centre + tick / 2)
+
+
+def half_width(centre: float, interval: tuple[float, float]) -> float:
+    """The larger side, which is what ± has to cover."""
+    return max(centre - interval[0], interval[1] - centre)
+
+
+def _batch_medians(samples: Sequence[float], batches: int) -> list[float]:
+    edges = (len(samples) * batch // batches for batch in range(batches + 1))
+    return [median(samples[start:end]) for start, end in pairwise(edges)]
+
+
+def _widening(samples: Sequence[float]) -> float:
+    """How much less certain the batches are than independent ones, taking them for an AR(1) series."""
+    units = min(len(samples), 4 * BATCHES)
+    correlation = _lag_one_correlation(_batch_medians(samples, units))
+    # A short series looks less correlated than it is.
+    correlation = min(max((units * correlation + 1) / (units - 3), 0.0), _MAX_CORRELATION)
+    independent = units * (1 - correlation) / (1 + correlation)
+    return max(1.0, _ENOUGH_INDEPENDENT / independent)
+
+
+def _lag_one_correlation(values: Sequence[float]) -> float:
+    """Of the ranks, so that one outlier cannot hide it."""
+    ordered = sorted(values)
+    lowest = {value: rank for rank, value in reversed(list(enumerate(ordered)))}
+    highest = {value: rank for rank, value in enumerate(ordered)}
+    centred = [(lowest[value] + highest[value] - (len(values) - 1)) / 2 for value in values]
+    variance = sum(rank * rank for rank in centred)
+    return sum(a * b for a, b in pairwise(centred)) / variance if variance else 0.0

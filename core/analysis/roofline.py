@@ -1,0 +1,47 @@
+"""A result's share of the device's limits."""
+
+from typing import Literal, NamedTuple
+
+from ..results.records import Device, Peaks, Result, Roofline
+
+
+class Arithmetic(NamedTuple):
+    precision: str | None = None
+    # None where it is not known whether the call multiplies matrices. The tensor-core peak is then taken,
+    # as the higher one can never flatter a kernel.
+    unit: Literal["tensor", "vector"] | None = None
+    sums_in_fp16: bool = False
+
+
+def roofline(result: Result, arithmetic: Arithmetic, device: Device) -> Roofline:
+    peaks = device.peaks or Peaks(name=device.name)
+    roof = Roofline(peak_bytes_per_s=peaks.dram_bytes_per_s)
+    roof.unit, roof.peak_flops_per_s = _compute_roof(arithmetic, peaks, result.flops_per_s, device.id == "cpu")
+    if result.flops_per_s and roof.peak_flops_per_s:
+        roof.compute = result.flops_per_s / roof.peak_flops_per_s
+    if result.bytes_per_s and roof.peak_bytes_per_s:
+        roof.memory = result.bytes_per_s / roof.peak_bytes_per_s
+    if roof.compute is not None and roof.memory is not None:
+        roof.bound = "compute" if roof.compute >= roof.memory else "memory"
+    if result.cache == "warm" and result.bytes and device.cache_bytes and result.bytes <= device.cache_bytes:
+        roof.in_cache, roof.memory = True, None
+        if roof.bound == "memory":
+            roof.bound = None
+    return roof
+
+
+def _compute_roof(
+    arithmetic: Arithmetic, peaks: Peaks, flops_per_s: float | None, on_cpu: bool
+) -> tuple[Literal["tensor", "vector"] | None, float | None]:
+    tensor = peaks.tensor_flops_per_s.get(arithmetic.precision or "")
+    if tensor and arithmetic.sums_in_fp16 and "GeForce" in peaks.name:
+        tensor *= 2  # the listed rate is the halved one, for sums in fp32
+    vector = peaks.vector_flops_per_s.get(arithmetic.precision or "")
+    # Beyond the vector peak, a product that was not seen (in an extension, say) is likelier than a miracle.
+    if vector and arithmetic.unit == "vector" and not (tensor and flops_per_s and flops_per_s > 1.25 * vector):
+        return "vector", vector
+    if tensor:
+        return "tensor", tensor
+    # A card's 16-bit products run on tensor cores, so where that peak is unknown the vector one is no stand-in.
+    on_vector_units = arithmetic.precision in ("fp32", "fp64") or on_cpu
+    return ("vector", vector) if vector and on_vector_units else (None, None)

@@ -1,0 +1,42 @@
+"""Each provider against the baseline of its point."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ..results.records import Result, Speedup
+
+_SAME_WITHIN = 1.1  # an interval that holds 1, but is wider than this, shows only that too little is known
+
+
+def with_speedups(results: Iterable[Result], baseline: str | None = None) -> list[Result]:
+    """In the order written. The baseline is the first provider with a time, unless one is named."""
+    ordered = sorted(results, key=lambda result: (result.point_index, result.device, result.provider_index))
+    ranked: dict[object, list[int]] = defaultdict(list)
+    for position, result in enumerate(ordered):
+        if result.status == "ok" and result.median_s is not None and result.median_s > 0:
+            ranked[result.point_key, result.device, result.timer, result.cache, result.repeat].append(position)
+    for positions in ranked.values():
+        peers = [ordered[position] for position in positions]
+        base = next((peer for peer in peers if baseline in (None, peer.provider)), None)
+        if base is not None and len(peers) > 1:
+            for position, peer in zip(positions, peers, strict=True):
+                ordered[position] = replace(peer, speedup=_speedup(base, peer))
+    return ordered
+
+
+def _speedup(base: Result, other: Result) -> Speedup:
+    assert base.median_s and other.median_s
+    speedup = Speedup(baseline=base.provider, ratio=base.median_s / other.median_s, ci=None, verdict="inconclusive")
+    if other is base:
+        speedup.verdict = "baseline"
+    elif base.ci_s and other.ci_s and other.ci_s[0] > 0:
+        low, high = speedup.ci = base.ci_s[0] / other.ci_s[1], base.ci_s[1] / other.ci_s[0]
+        if low > 1:
+            speedup.verdict = "faster"
+        elif high < 1:
+            speedup.verdict = "slower"
+        elif low >= 1 / _SAME_WITHIN and high <= _SAME_WITHIN:
+            speedup.verdict = "same"
+    return speedup

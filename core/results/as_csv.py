@@ -1,0 +1,53 @@
+"""A run as CSV: one row a result, in base units."""
+
+from collections.abc import Callable
+
+from .records import Result, Run
+from .sheet import csv_text
+
+_COLUMNS: dict[str, Callable[[Result], object]] = {
+    "provider": lambda result: result.provider,
+    "status": lambda result: result.status,
+    "device": lambda result: result.device,
+    "timer": lambda result: result.timer,
+    "cache": lambda result: result.cache,
+    "repeat": lambda result: result.repeat,
+    "median_s": lambda result: result.median_s,
+    "ci_low_s": lambda result: result.ci_s and result.ci_s[0],
+    "ci_high_s": lambda result: result.ci_s and result.ci_s[1],
+    "samples": lambda result: len(result.samples_s),
+    "host_s": lambda result: result.host_s,
+    "flops": lambda result: result.flops,
+    "bytes": lambda result: result.bytes,
+    "work_source": lambda result: result.work_source,
+    "flops_per_s": lambda result: result.flops_per_s,
+    "bytes_per_s": lambda result: result.bytes_per_s,
+    "precision": lambda result: result.precision,
+    "compute_share": lambda result: result.roofline.compute,
+    "memory_share": lambda result: result.roofline.memory,
+    "bound": lambda result: result.roofline.bound,
+    "peak_flops_per_s": lambda result: result.roofline.peak_flops_per_s,
+    "peak_bytes_per_s": lambda result: result.roofline.peak_bytes_per_s,
+    "speedup": lambda result: result.speedup and result.speedup.ratio,
+    "verdict": lambda result: result.speedup and result.speedup.verdict,
+    "warnings": lambda result: " ".join(warning.code for warning in result.warnings),
+    "message": lambda result: result.message,
+}
+
+
+def run_as_csv(run: Run) -> str:
+    axes = list(dict.fromkeys(name for result in run.results for name in result.params))
+    taken = ("file", "benchmark", "device_name", *_COLUMNS)
+    names = {device.id: device.name for device in run.environment.devices}
+    columns = ["file", "benchmark", *(f"params.{axis}" if axis in taken else axis for axis in axes), *_COLUMNS]
+    rows = (
+        [
+            result.file,
+            result.benchmark,
+            *(result.params.get(axis) for axis in axes),
+            *(cell(result) for cell in _COLUMNS.values()),
+            names.get(result.device),
+        ]
+        for result in run.results
+    )
+    return csv_text([*columns, "device_name"], rows)

@@ -1,0 +1,121 @@
+"""The run file: JSON Lines, a header and then one line a result."""
+
+import codecs
+import fcntl
+import os
+from datetime import datetime
+from pathlib import Path
+from types import TracebackType
+from typing import NamedTuple
+
+import msgspec
+from msgspec import json
+
+from ..errors import UsageError
+from .records import FORMAT_VERSION, Header, Result, Run
+
+RUNS_FOLDER = Path(".gpubench")
+_decode_result = json.Decoder(Result).decode
+
+
+class StoredRun(NamedTuple):
+    run: Run
+    torn: bool  # its last line was cut short, and is left out
+
+
+def new_run_path(name: str) -> Path:
+    return RUNS_FOLDER / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}-{name}.jsonl"
+
+
+def run_file_bytes(run: Run) -> bytes:
+    header = Header(**{name: getattr(run, name) for name in Header.__struct_fields__})
+    return b"".join(json.encode(record) + b"\n" for record in (header, *run.results))
+
+
+class RunWriter:
+    """With no header, adds to the run that `path` holds."""
+
+    def __init__(self, path: Path, header: Header | None):
+        self._path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.parent == RUNS_FOLDER and not (RUNS_FOLDER / ".gitignore").exists():
+                (RUNS_FOLDER / ".gitignore").write_text("*\n")
+            self._file = path.open("a+b", buffering=0)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise UsageError(f"another run is writing {path}. Wait for it, or name another file.") from None
+        except OSError:
+            pass  # some network disks have no locks
+        if header is None:
+            self._mend_last_line()
+        else:
+            self._file.truncate(0)
+            self.append(header)
+
+    def append(self, record: Header | Result) -> None:
+        rest = json.encode(record) + b"\n"
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _mend_last_line(self) -> None:
+        content = self._path.read_bytes().rstrip()
+        kept = content if _is_json(content.rpartition(b"\n")[2]) else content.rpartition(b"\n")[0]
+        self._file.truncate(len(kept))
+        self._file.write(b"\n")
+
+    def _unwritable(self, error: OSError) -> UsageError:
+        return UsageError(f"cannot write {self._path}: {error.strerror}. Name another place with -o FILE.jsonl.")
+
+    def __enter__(self) -> "RunWriter":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._file.close()
+
+
+def read_run(path: Path) -> StoredRun:
+    try:
+        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Name a run file, such as one in .gpubench/.") from None
+    lines = [(number, line) for number, line in enumerate(content.split(b"\n"), 1) if line.strip()]
+    run = _read_header(path, lines[0][1] if lines else b"")
+    for number, line in lines[1:]:
+        try:
+            run.results.append(_decode_result(line))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if number == lines[-1][0] and not _is_json(line):
+                return StoredRun(run, torn=True)
+            raise UsageError(f"{path}:{number} is not a result: {error}. Mend or delete that line.") from None
+    return StoredRun(run, torn=False)
+
+
+def _read_header(path: Path, line: bytes) -> Run:
+    fields = json.decode(line) if _is_json(line) else None
+    if not isinstance(fields, dict) or not isinstance(fields.get("version"), int) or "environment" not in fields:
+        raise UsageError(f"{path} is not a run file. Name the .jsonl file that `gpubench run` wrote, as it wrote it.")
+    if fields["version"] > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {fields['version']}, and this gpubench reads up to {FORMAT_VERSION}. "
+            "Upgrade gpubench."
+        )
+    try:
+        return msgspec.convert(fields, Run)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"the header of {path} is damaged: {error}. Mend its first line.") from None
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return True

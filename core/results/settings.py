@@ -1,0 +1,40 @@
+"""Which settings make sense, wherever they come from: the command line, a `Case` or `measure`."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from ..errors import UsageError, choices_hint
+from .records import Settings
+
+TIMERS = ("event", "graph", "wall")
+CACHE_MODES = ("cold", "warm")
+
+
+def check_timers(timers: Iterable[str]) -> None:
+    for timer in timers:
+        if timer not in TIMERS:
+            raise UsageError(f"there is no timer {timer!r}. {choices_hint(str(timer), TIMERS)}")
+
+
+def check_cache(cache: str | None) -> None:
+    if cache is not None and cache not in CACHE_MODES:
+        raise UsageError(f"the cache mode must be cold or warm, not {cache!r}.")
+
+
+def check_device(device: str | None) -> None:
+    if device is not None and not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
+        raise UsageError(f"there is no device {device!r}. Name cpu, or a card such as cuda:0.")
+
+
+def checked(settings: Settings) -> Settings:
+    check_timers(settings.timers)
+    check_cache(settings.cache)
+    check_device(settings.device)
+    amounts = {"ci": settings.ci, "budget": settings.budget_s, "timeout": settings.timeout_s}
+    for name, amount in amounts.items():
+        if not 0 < amount < math.inf:
+            raise UsageError(f"{name} must be a number above 0, not {amount}.")
+    if settings.samples is not None and (not isinstance(settings.samples, int) or settings.samples < 1):
+        raise UsageError(f"samples must be a whole number, 1 or more, not {settings.samples}.")
+    return settings

@@ -1,0 +1,137 @@
+"""A run in words, the same in the terminal and in Markdown."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from .records import Caveat, Device, Result, Run
+from .text import counted, duration, significant
+
+UNKNOWN = "-"
+SET_UP = "(set-up)"
+
+
+def heading(run: Run) -> list[str]:
+    """What was measured on, and how."""
+    lines = []
+    for device in run.environment.devices:
+        results = [result for result in run.results if result.device == device.id]
+        lines += [_device_line(device), *_peaks_line(device, results)]
+    timed = [result for result in run.results if result.median_s is not None] or run.results
+    versions = [
+        f"{name} {run.environment.versions[name]}" for name in ("torch", "triton") if name in run.environment.versions
+    ]
+    if timed:
+        timers = ", ".join(dict.fromkeys(result.timer for result in timed))
+        caches = ", ".join(dict.fromkeys(result.cache for result in timed))
+        versions.insert(0, f"timer: {timers} · cache: {caches}")
+    return [*lines, " · ".join(versions)]
+
+
+def _device_line(device: Device) -> str:
+    if device.id == "cpu":
+        return f"CPU: {device.name}" + (f", {counted(device.threads, 'thread')}" if device.threads else "")
+    if device.locked_mhz:
+        clocks = f"clock locked at {device.locked_mhz:.0f} MHz"
+    elif device.sm_clock_mhz:
+        clocks = f"clock not locked, {device.sm_clock_mhz:.0f} MHz at the start"
+    else:
+        clocks = "clock unknown"
+    return f"{device.name} ({device.id}) · {clocks}"
+
+
+def _peaks_line(device: Device, results: list[Result]) -> list[str]:
+    if device.peaks is None:
+        return ["peaks: unknown" + (" until `gpubench peak --measure` has run" if device.id == "cpu" else "")]
+    peaks = device.peaks
+    roofs = dict.fromkeys(
+        (result.precision, result.roofline.unit, result.roofline.peak_flops_per_s)
+        for result in results
+        if result.flops and result.median_s is not None
+    )
+    parts = [
+        f"{precision}{'' if device.id == 'cpu' else f' {unit}'} {significant(peak / 1e12)} TFLOP/s"
+        if peak
+        else f"{precision or 'arithmetic'} unknown"
+        for precision, unit, peak in roofs
+    ]
+    parts.append(f"DRAM {significant(peaks.dram_bytes_per_s / 1e9)} GB/s" if peaks.dram_bytes_per_s else "DRAM unknown")
+    clocks = {"tensor": peaks.clock_mhz, "vector": peaks.vector_clock_mhz}
+    used = dict.fromkeys(f"{clocks[unit]:.0f}" for _, unit, _ in roofs if unit and clocks[unit])
+    basis = f" at {' and '.join(used)} MHz ({peaks.clock_source})" if used else " (measured)" * (device.id == "cpu")
+    return [f"peaks{basis}: {', '.join(parts)}"]
+
+
+def time_text(result: Result) -> str:
+    return UNKNOWN if result.median_s is None else duration(result.median_s)
+
+
+def spread_text(result: Result) -> str:
+    """Rounded up, so that it never claims more than is known."""
+    if result.median_s is None:
+        return ""
+    if result.ci_s is None or result.median_s <= 0:
+        return "±?"
+    percent = 100 * max(result.median_s - result.ci_s[0], result.ci_s[1] - result.median_s) / result.median_s
+    tenths = max(1, math.ceil(round(percent * 10, 6)))
+    return f"±{tenths / 10:.1f}%" if tenths < 100 else f"±{math.ceil(percent)}%" if percent <= 99 else ">99%"
+
+
+def rate_text(per_second: float | None, scale: float) -> str:
+    if per_second is None:
+        return UNKNOWN
+    value = per_second / scale
+    return significant(value) if value >= 0.1 else f"{value:.3f}" if value >= 0.001 else "<0.001"
+
+
+def share_text(share: float | None) -> str:
+    return UNKNOWN if share is None else "<1%" if share < 0.005 else f"{share:.0%}"
+
+
+def memory_text(result: Result) -> str:
+    if result.roofline.in_cache:
+        return "in cache" if result.device == "cpu" else "in L2"
+    return share_text(result.roofline.memory)
+
+
+def speedup_text(result: Result) -> str:
+    if result.speedup is None:
+        return ""
+    words = {"baseline": "base", "same": "same", "inconclusive": "same?"}
+    ratio = result.speedup.ratio
+    return words.get(result.speedup.verdict) or f"{significant(ratio, 4 if 1 < ratio < 1.005 else 3)}×"
+
+
+def provider_text(result: Result) -> str:
+    return result.provider or SET_UP
+
+
+def footnotes(results: Iterable[Result]) -> dict[tuple[str, str], int]:
+    """The number of each distinct warning, in order of appearance."""
+    distinct = dict.fromkeys(footnote_key(warning) for result in results for warning in result.warnings)
+    return {key: number for number, key in enumerate(distinct, 1)}
+
+
+def footnote_key(warning: Caveat) -> tuple[str, str]:
+    return warning.code, warning.message
+
+
+def legend(results: list[Result]) -> list[str]:
+    lines = []
+    counts = [len(result.samples_s) for result in results if result.median_s is not None]
+    if counts:
+        span = f"{min(counts):,}" + (f" to {max(counts):,}" if max(counts) > min(counts) else "")
+        lines.append(f"Times are medians of {span} samples; ± is the 95% interval of the median.")
+    if any(result.speedup and result.speedup.verdict == "inconclusive" for result in results):
+        lines.append('"same?": the intervals overlap, but are too wide to tell.')
+    if any(result.median_s is not None and result.flops is None and result.bytes is None for result in results):
+        lines.append("For rates and shares, give the Case its flops= and bytes=.")
+    return lines
+
+
+def summary(run: Run) -> str:
+    statuses = Counter(result.status for result in run.results)
+    text = counted(len(run.results), "result")
+    if set(statuses) - {"ok"}:
+        text += ": " + ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    return f"{text}."

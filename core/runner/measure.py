@@ -1,0 +1,85 @@
+"""`measure`: the work of `run`, in the calling process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..analysis.speedup import with_speedups
+from ..errors import DeviceError
+from ..results.records import Result, Settings
+from ..results.settings import checked
+from ..suite.benchmark import Benchmark
+from ..suite.case import as_case
+from ..timing.backend import open_backend
+from ..work.observe import tensors_in
+from .attempts import DeviceLost
+from .isolation import forget_compiled_code, generators_restored
+from .point import measure_point
+from .protocol import PlannedPoint, Step
+
+_DEFAULTS = Settings()
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.results: list[Result] = []
+
+    def step(self, step: Step) -> None:
+        pass
+
+    def result(self, result: Result) -> None:
+        self.results.append(result)
+
+    def error(self, error: BaseException) -> None:
+        pass
+
+
+def measure(
+    target: Any,
+    /,
+    *,
+    device: Any = None,
+    timer: str | Sequence[str] | None = None,
+    cache: str | None = None,
+    ci: float = _DEFAULTS.ci,
+    budget: float = _DEFAULTS.budget_s,
+    samples: int | None = None,
+    baseline: str | None = None,
+) -> list[Result]:
+    """Times a callable, a dict of callables, a `Case` or a whole benchmark. A failure is a result, not an exception.
+
+    The keywords are the options of `gpubench run`. The device defaults to that of the case's arguments.
+    """
+    if isinstance(target, Benchmark):
+        benchmark = target
+    else:
+        case = as_case(target)
+        benchmark = Benchmark(lambda: case, [{}], {})
+        benchmark.name = "measure"
+        devices = {str(tensor.device) for tensor in tensors_in((case.args, dict(case.kwargs or {})))}
+        device = device or max(devices, default=None)  # a card sorts after "cpu"
+    settings = Settings(
+        device=None if device is None else str(device),
+        timers=timer.split(",") if isinstance(timer, str) else list(timer or ()),
+        cache=cache,
+        ci=ci,
+        budget_s=budget,
+        samples=samples,
+    )
+    return with_speedups(measure_benchmark(benchmark, checked(settings)), baseline)
+
+
+def measure_benchmark(benchmark: Benchmark, settings: Settings) -> list[Result]:
+    backend = open_backend(settings.device)
+    collector = _Collector()
+    with generators_restored(backend.device):
+        for index, point in enumerate(benchmark.points()):
+            if benchmark.axis_names:  # only a sweep needs it, and it costs the caller their compiled code
+                forget_compiled_code()
+            planned = PlannedPoint(index=index, file="", benchmark=benchmark.name, params=point.params)
+            try:
+                measure_point(point, planned.blank(backend.device), settings, backend, collector)
+            except DeviceLost as lost:
+                raise DeviceError(
+                    f"{lost}\nCUDA cannot be used again in this process. Restart it, or use `gpubench run`."
+                ) from lost
+    return collector.results

@@ -1,0 +1,89 @@
+"""What the supervisor and a worker say to each other."""
+
+from msgspec import Struct
+
+from ..results.records import Device, Params, Result, Settings, point_key
+
+
+class PlannedPoint(Struct, kw_only=True):
+    index: int
+    file: str
+    benchmark: str
+    params: Params
+    providers: list[str] = []  # known before the set-up only if they are an axis
+    skipped: str | None = None  # why the whole file skipped itself
+
+    @property
+    def key(self) -> str:
+        return point_key(self.file, self.benchmark, self.params)
+
+    def blank(self, device: str) -> Result:
+        """A result that holds only this point's identity."""
+        return Result(
+            file=self.file,
+            benchmark=self.benchmark,
+            params=self.params,
+            point_index=self.index,
+            provider="",
+            status="ok",
+            device=device,
+            timer="",
+            cache="",
+        )
+
+
+class Load(Struct, tag=True):
+    """Import these files, given as (path, name). Answered by Plan."""
+
+    files: list[tuple[str, str]]
+    settings: Settings
+    debug: bool = False
+
+
+class Describe(Struct, tag=True):
+    """Open the device. Answered by Description."""
+
+
+class Measure(Struct, tag=True):
+    """Answered by a Finished for each result, and then by Done."""
+
+    point: PlannedPoint
+    failed: list[tuple[str, str]] = []  # provider and timer of what must not be tried again
+
+
+class Plan(Struct, tag=True):
+    points: list[PlannedPoint]
+
+
+class Description(Struct, tag=True):
+    device: Device
+    versions: dict[str, str]
+
+
+class Step(Struct, tag=True):
+    """Sent before each phase: what is lost if the worker never speaks again. Restarts the time limit."""
+
+    doing: str
+    rows: list[Result] = []
+    definition: str | None = None
+    ours: bool = False  # no user's code runs, so their time limit need not hold
+
+
+class Finished(Struct, tag=True):
+    result: Result
+
+
+class Done(Struct, tag=True):
+    providers: list[str] = []  # all that the set-up offered, chosen or not
+    device_lost: bool = False  # the worker must be replaced, and the point is not over
+
+
+class Refusal(Struct, tag=True):
+    """The whole run cannot go on."""
+
+    message: str
+    exit_status: int
+
+
+Request = Load | Describe | Measure
+Reply = Plan | Description | Step | Finished | Done | Refusal

@@ -1,0 +1,77 @@
+"""Calls a point's set-up, once or once for each provider."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ..errors import UsageError
+from ..results.records import Result, Settings
+from ..suite.axes import Choice
+from ..suite.benchmark import Point
+from ..suite.case import Case, Function, as_case
+from .attempts import Attempts
+from .failures import definition_of
+from .flags import apply_flags, current_flags
+from .isolation import seed_everything
+from .provider import Provider
+
+
+@dataclass
+class SetUp:
+    point: Point
+    blank: Result  # the point's identity
+    settings: Settings
+    attempts: Attempts
+    failed: Collection[tuple[str, str]]  # provider and timer of rows that an earlier try has settled
+    offered: list[str] = field(default_factory=list)
+
+    def providers(self) -> list[Provider]:
+        if not self.point.providers:
+            return self._all_at_once()
+        self.offered = [str(choice.label) for choice in self.point.providers]
+        start = current_flags()
+        providers = []
+        for index, choice in enumerate(self.point.providers):
+            apply_flags(start)
+            name = str(choice.label)
+            if case := self._call(choice, self._rows(name, index, len(self.offered), None)):
+                (function,) = case.named_providers(name).values()
+                providers.append(self._provider(name, function, case, index, len(self.offered)))
+        return providers
+
+    def _all_at_once(self) -> list[Provider]:
+        case = self._call(None, self._rows("", 0, 1, None))
+        if case is None:
+            return []
+        functions = case.named_providers(self.point.benchmark.name)
+        self.offered = list(functions)
+        chosen = [name for name in functions if name in (self.settings.providers or functions)]
+        return [self._provider(name, functions[name], case, index, len(chosen)) for index, name in enumerate(chosen)]
+
+    def _call(self, choice: Choice | None, rows: list[Result]) -> Case | None:
+        if not rows:
+            return None
+        device = self.attempts.backend.device
+        case = None
+        with self.attempts.of("setting up", rows, definition_of(self.point.benchmark.function)):
+            seed_everything(self.point.seed, device)
+            case = as_case(self.point.set_up(device, choice))
+            if choice is not None and len(case.named_providers("")) != 1:
+                raise UsageError("with a `provider` axis, the set-up must return one callable, or a Case of one.")
+        return case if rows else None
+
+    def _provider(self, name: str, function: Function, case: Case, index: int, count: int) -> Provider:
+        definition = definition_of(function) or definition_of(self.point.benchmark.function)
+        rows = self._rows(name, index, count, case)
+        return Provider(name, function, case, current_flags(), definition, self.attempts, rows)
+
+    def _rows(self, provider: str, index: int, count: int, case: Case | None) -> list[Result]:
+        backend = self.attempts.backend
+        wanted: list[str | None] = [*self.settings.timers] or [case.timer if case else None]
+        timers = dict.fromkeys(map(backend.timer_for, wanted))
+        cache = self.settings.cache or (case.cache if case else None) or backend.default_cache
+        row = replace(
+            self.blank, provider=provider, provider_index=index, cache=cache, point_results=count * len(timers)
+        )
+        return [replace(row, timer=timer, warnings=[]) for timer in timers if (provider, timer) not in self.failed]

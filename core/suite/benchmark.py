@@ -1,0 +1,129 @@
+"""The `benchmark` decorator, and the points that its axes give."""
+
+import functools
+import hashlib
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, overload
+
+from ..errors import UsageError, choices_hint
+from ..results.records import Params, point_key
+from .axes import Choice, choice_of, choices_of, parse_choice
+
+PROVIDER_AXIS = "provider"
+REGISTRY = "__gpubench_benchmarks__"  # in a module's globals: the benchmarks made while it was imported
+
+Row = dict[str, Choice]
+
+
+@dataclass(frozen=True)
+class Point:
+    benchmark: "Benchmark"
+    choices: Row
+    providers: Sequence[Choice]  # the `provider` axis; empty if the set-up names the providers
+
+    @property
+    def params(self) -> Params:
+        return {name: choice.label for name, choice in self.choices.items()}
+
+    @property
+    def seed(self) -> int:
+        """The same in any process, and wherever the file lies."""
+        key = point_key("", self.benchmark.name, self.params)
+        return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big")
+
+    def set_up(self, device: str, provider: Choice | None) -> Any:
+        arguments = {name: choice.value for name, choice in self.choices.items()}
+        if provider is not None:
+            arguments[PROVIDER_AXIS] = provider.value
+        if self.benchmark.wants_device:
+            arguments["device"] = device
+        return self.benchmark.function(**arguments)
+
+
+class Benchmark:
+    """A set-up function with its axes. Calling it calls the function."""
+
+    def __init__(self, function: Callable[..., Any], rows: Iterable[Mapping[str, Any]], axes: Mapping[str, Any]):
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.axes = {name: choices_of(name, values) for name, values in axes.items()}
+        self.rows = [{name: choice_of(name, value) for name, value in row.items()} for row in rows]
+        self.wants_device = "device" in inspect.signature(function).parameters
+        for names in {tuple(row) for row in self.rows}:
+            self._check_names(names)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def axis_names(self) -> list[str]:
+        return list(dict.fromkeys(itertools.chain(*self.rows, self.axes)))
+
+    def parse(self, axis: str, text: str) -> Choice:
+        known = self.axes.get(axis) or [row[axis] for row in self.rows if axis in row]
+        return parse_choice(axis, text, known)
+
+    def points(self, overrides: Mapping[str, Sequence[str]] | None = None) -> list[Point]:
+        """Each distinct point, in the order written. `overrides` replaces the values of the axes that it names."""
+        names = self.axis_names
+        replaced = {
+            name: [self.parse(name, text) for text in texts]
+            for name, texts in (overrides or {}).items()
+            if name in names
+        }
+        axes = {**self.axes, **replaced}
+        providers = list({str(choice.label): choice for choice in axes.pop(PROVIDER_AXIS, [])}.values())
+        points: dict[str, Point] = {}
+        for row, combination in itertools.product(self.rows, itertools.product(*axes.values())):
+            point = Point(self, {**row, **dict(zip(axes, combination, strict=True))}, providers)
+            points.setdefault(point_key("", "", point.params), point)
+        return list(points.values())
+
+    def _check_names(self, row: Sequence[str]) -> None:
+        names = [*row, *self.axes]
+        if "device" in names:
+            raise UsageError(f"{self.name}: `device` cannot be an axis. Choose the device with --device.")
+        if twice := [name for name in row if name in self.axes or name == PROVIDER_AXIS]:
+            raise UsageError(f"{self.name}: take {twice[0]} out of the listed points, and give it as a keyword alone.")
+        signature = inspect.signature(self.function)
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+        for name in names:
+            if name not in signature.parameters and not takes_any:
+                hint = choices_hint(name, signature.parameters)
+                raise UsageError(f"{self.name} has an axis {name}, but no parameter of that name. {hint}")
+        try:
+            signature.bind(**dict.fromkeys(names + ["device"] * self.wants_device))
+        except TypeError as error:
+            raise UsageError(f"{self.name}: {error}. Give it an axis, or a default value.") from None
+
+
+@overload
+def benchmark(points: Callable[..., Any], /) -> Benchmark: ...
+@overload
+def benchmark(
+    points: Iterable[Mapping[str, Any]] | None = None, /, **axes: Any
+) -> Callable[[Callable[..., Any]], Benchmark]: ...
+def benchmark(points: Any = None, /, **axes: Any) -> Any:
+    """Marks a set-up function, which returns what to time. Keywords are axes; `points` lists explicit ones."""
+    if callable(points):
+        return _register(Benchmark(points, [{}], axes))
+    rows = [{}] if points is None else list(points) if isinstance(points, Iterable) else []
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise UsageError("benchmark's first argument must list one dict a point, such as [dict(m=1, n=4096)].")
+    return lambda function: _register(Benchmark(function, rows, axes))
+
+
+def _register(made: Benchmark) -> Benchmark:
+    """With the module that is being imported, so that one made by a factory counts and one only imported does not."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame:
+        frame.f_globals.setdefault(REGISTRY, []).append(made)
+    return made

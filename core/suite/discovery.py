@@ -1,0 +1,97 @@
+"""Finds benchmark files without running them."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UsageError
+
+_NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
+_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
+
+
+class SourceFile(NamedTuple):
+    path: str  # absolute
+    name: str  # relative to the project, as results give it
+
+
+def find_files(arguments: Iterable[str]) -> list[SourceFile]:
+    """A named file is always taken; a folder gives those that use `gpubench.benchmark`."""
+    paths: list[Path] = []
+    for argument in arguments:
+        path = Path(os.path.abspath(argument))
+        if path.is_dir():
+            found = [file for file in _python_files(path) if uses_benchmark(file)]
+            if not found:
+                raise UsageError(f"no file under {argument} uses gpubench.benchmark. Name a file, or another folder.")
+            paths += found
+        elif not path.exists():
+            raise UsageError(f"{argument} does not exist. Name a Python file, or a folder of them.")
+        elif path.suffix != ".py":
+            raise UsageError(f"{argument} is not a Python file. Name a .py file, or a folder of them.")
+        else:
+            paths.append(path)
+    for path in paths:
+        parse(path)
+    root = project_root(Path(os.path.commonpath([path.parent for path in paths])))
+    return [SourceFile(str(path), path.relative_to(root).as_posix()) for path in dict.fromkeys(paths)]
+
+
+def project_root(folder: Path) -> Path:
+    """The enclosing repository or package; with none, the working folder if it holds `folder`."""
+    for mark in _PROJECT_MARKS:
+        for candidate in (folder, *folder.parents):
+            if (candidate / mark).exists():
+                return candidate
+    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+
+
+def parse(path: Path) -> ast.Module:
+    shown = os.path.relpath(path)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the import repeats them
+            return ast.parse(path.read_bytes(), str(path))
+    except SyntaxError as error:
+        line = f"\n    {error.text.strip()}" if error.text else ""
+        raise UsageError(f"{shown}:{error.lineno or 1}: {type(error).__name__}: {error.msg}{line}") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {shown} as Python: {error}") from None
+
+
+def uses_benchmark(path: Path) -> bool:
+    try:
+        source = path.read_bytes()
+    except OSError:
+        return False
+    if b"gpubench" not in source:
+        return False
+    try:
+        nodes = list(ast.walk(parse(path)))
+    except UsageError:  # taken if it looks like one, so that its error is shown
+        return re.search(rb"@[\w.]*benchmark\b", source) is not None
+    modules, functions = set(), set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules |= {alias.asname or "gpubench" for alias in node.names if alias.name.split(".")[0] == "gpubench"}
+        elif isinstance(node, ast.ImportFrom) and node.module == "gpubench":
+            functions |= {alias.asname or "benchmark" for alias in node.names if alias.name in ("benchmark", "*")}
+    return any(
+        (isinstance(node, ast.Name) and node.id in functions)
+        or (isinstance(node, ast.Attribute) and node.attr == "benchmark" and ast.unparse(node.value) in modules)
+        for node in nodes
+    )
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not (name.startswith(".") or name in _NEVER_ENTERED or Path(parent, name, "pyvenv.cfg").exists())
+        )
+        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))

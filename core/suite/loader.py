@@ -1,0 +1,101 @@
+"""Imports users' files as Python would, several to a process."""
+
+import ast
+import importlib
+import importlib.util
+import pkgutil
+import sys
+from collections import Counter
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import UsageError
+from .benchmark import REGISTRY, Benchmark
+from .discovery import parse
+
+
+class Loader:
+    """Two folders may each have a `utils.py`, so a file's own modules are put in place before it is used."""
+
+    def __init__(self) -> None:
+        self._entries: list[str] = []  # what was last added to sys.path
+        self._current: Path | None = None
+        self._set_aside: dict[Path, dict[str, ModuleType]] = {}  # by the folder that they were imported from
+
+    def load(self, path: Path) -> list[Benchmark]:
+        self.enter(path)
+        module = _import(path, package_of(path)[1])
+        return _named(vars(module).get(REGISTRY, []), module)
+
+    def enter(self, path: Path) -> None:
+        if path == self._current:
+            return
+        self._current = path
+        root, _ = package_of(path)
+        # Last, as these serve only what would otherwise fail: `import sibling` in a package, and the project's code.
+        fallbacks = [folder for folder in dict.fromkeys((path.parent, Path.cwd())) if folder != root]
+        for entry in self._entries:
+            if entry in sys.path:
+                sys.path.remove(entry)
+        sys.path[:] = [str(root), *sys.path, *map(str, fallbacks)]
+        self._entries = [str(folder) for folder in (root, *fallbacks)]
+        for folder in reversed([root, *fallbacks]):
+            self._bring_forward(folder)
+        importlib.invalidate_caches()
+
+    def _bring_forward(self, folder: Path) -> None:
+        own = self._set_aside.setdefault(folder, {})
+        for found in pkgutil.iter_modules([str(folder)]):
+            origin = _origin(sys.modules.get(found.name))
+            if origin != folder and origin in self._set_aside:
+                for name in [name for name in sys.modules if name.partition(".")[0] == found.name]:
+                    self._set_aside[origin][name] = sys.modules.pop(name)
+        sys.modules.update(own)
+        own.clear()
+
+
+def package_of(path: Path) -> tuple[Path, list[str]]:
+    """The folder to import from, and the names of the packages between it and the file."""
+    root = path.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    if root == path.parent:  # relative imports with no __init__.py mean a namespace package
+        depth = max((node.level for node in ast.walk(parse(path)) if isinstance(node, ast.ImportFrom)), default=0)
+        root = path.parents[min(depth, len(path.parents) - 1)]
+    return root, list(path.parent.relative_to(root).parts)
+
+
+def _origin(module: ModuleType | None) -> Path | None:
+    file = getattr(module, "__file__", None)
+    if file is None:
+        return None
+    return Path(file).parents[1 if Path(file).name == "__init__.py" else 0]
+
+
+def _import(path: Path, packages: list[str]) -> ModuleType:
+    if packages:
+        importlib.import_module(".".join(packages))
+    name = ".".join(packages if path.stem == "__init__" and packages else [*packages, path.stem.replace(".", "_")])
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"  # a benchmark called copy.py must not replace the standard module
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.argv = [str(path)]
+    spec.loader.exec_module(module)
+    return module
+
+
+def _named(benchmarks: list[Benchmark], module: ModuleType) -> list[Benchmark]:
+    """Those from one factory share their function's name, and are told apart by their variables."""
+    variables = {id(value): name for name, value in vars(module).items()}
+    uses = Counter(benchmark.name for benchmark in benchmarks)
+    for benchmark in benchmarks:
+        if uses[benchmark.name] > 1:
+            benchmark.name = variables.get(id(benchmark), benchmark.name)
+    for name, count in Counter(benchmark.name for benchmark in benchmarks).items():
+        if count > 1:
+            raise UsageError(f"{count} benchmarks are named {name}. Give each its own name.")
+    return benchmarks

@@ -1,0 +1,41 @@
+"""Applies `-k`, `-p` and `--provider` to the benchmarks that were loaded. Runs no set-up."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ..errors import UsageError, choices_hint
+from ..results.records import Settings
+from .benchmark import Benchmark, Point
+
+
+def is_kept(name: str, keywords: Sequence[str]) -> bool:
+    return not keywords or any(keyword.lower() in name.lower() for keyword in keywords)
+
+
+def select_points(benchmarks: Sequence[Benchmark], settings: Settings) -> list[Point]:
+    kept = [benchmark for benchmark in benchmarks if is_kept(benchmark.name, settings.keywords)]
+    if not kept:
+        hint = choices_hint(settings.keywords[0], (benchmark.name for benchmark in benchmarks))
+        raise UsageError(f"-k {' -k '.join(settings.keywords)} matches no benchmark. {hint}")
+    axes = [name for benchmark in kept for name in benchmark.axis_names]
+    for name in settings.params:
+        if name not in axes:
+            raise UsageError(f"-p {name}: no chosen benchmark has an axis of that name. {choices_hint(name, axes)}")
+    points = [point for benchmark in kept for point in benchmark.points(settings.params)]
+    if not settings.providers:
+        return points
+    if all(point.providers for point in points):
+        check_providers(settings.providers, (str(choice.label) for point in points for choice in point.providers))
+    chosen = []
+    for point in points:
+        providers = [choice for choice in point.providers if str(choice.label) in settings.providers]
+        if providers or not point.providers:
+            chosen.append(replace(point, providers=providers))
+    return chosen
+
+
+def check_providers(wanted: Iterable[str], existing: Iterable[str], flag: str = "--provider") -> None:
+    names = list(dict.fromkeys(existing))
+    for name in wanted:
+        if name not in names:
+            raise UsageError(f"{flag} {name}: no point has a provider of that name. {choices_hint(name, names)}")

@@ -1,0 +1,51 @@
+"""The CPU as the measured device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..hardware.cpu import cpu_cache_bytes, cpu_name, stored_cpu_peaks
+from ..results.records import Device
+from .backend import Backend
+from .flush import make_flush
+from .timer import Call, Timer
+from .wall import WallTimer
+
+
+class CpuBackend(Backend):
+    device = "cpu"
+    # A flush of the shared cache takes milliseconds, and evicts the interpreter along with the data.
+    default_cache = "warm"
+    least_warmup_s = 0.01
+
+    def __init__(self) -> None:
+        self._described: dict[int, Device] = {}
+        self._flush: Callable[[], Any] | None = None
+
+    def describe(self) -> Device:
+        threads = torch.get_num_threads()
+        if threads not in self._described:
+            self._described[threads] = Device(
+                id="cpu",
+                name=cpu_name(),
+                cache_bytes=cpu_cache_bytes(),
+                threads=threads,
+                peaks=stored_cpu_peaks(threads),
+            )
+        return self._described[threads]
+
+    def timer_for(self, wanted: str | None) -> str:
+        return "wall"
+
+    def make_timer(self, name: str, call: Call, flush: Callable[[], Any] | None) -> Timer:
+        return WallTimer(call, flush, self.synchronize)
+
+    def flush(self) -> Callable[[], Any]:
+        self._flush = self._flush or make_flush("cpu", self.describe().cache_bytes)
+        return self._flush
+
+    def synchronize(self) -> None:
+        # Code that names "cuda" itself would otherwise be timed for its launches alone.
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()

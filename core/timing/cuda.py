@@ -1,0 +1,109 @@
+"""An NVIDIA card as the measured device."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..errors import DeviceError
+from ..hardware.devices import cuda_devices
+from ..hardware.locks import current_lock
+from ..hardware.nvml import read_clocks
+from ..hardware.peaks import device_peaks
+from ..results.records import Device
+from .backend import Backend
+from .event import EventTimer
+from .flush import make_flush
+from .graph import GraphTimer
+from .stopwatch import Stopwatch, spin
+from .timer import Call, Timer
+from .wall import WallTimer
+
+_IDLE_AFTER_S = 1.0
+_LEAST_WAKE_S, _MOST_WAKE_S = 0.15, 2.0  # clocks have been seen to take 150 ms to rise
+_WAKE_STEP_S = 0.01
+
+
+class CudaBackend(Backend):
+    default_cache = "cold"
+    least_warmup_s = 1e-3  # the card itself is warmed by `wake`
+
+    def __init__(self, index: int):
+        if torch.version.hip:
+            raise DeviceError("ROCm devices are not supported. Use --device cpu.")
+        self.device = f"cuda:{index}"
+        self._index = index
+        self._facts = cuda_devices()[index]
+        self._clock_hz = torch.cuda.get_device_properties(index).clock_rate * 1e3
+        self._flush: Callable[[], Any] | None = None
+
+    @functools.cached_property
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._clock_hz)
+
+    @functools.cached_property
+    def _capture_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self._index)
+
+    def describe(self) -> Device:
+        facts = self._facts
+        sm_mhz, memory_mhz = read_clocks(facts.uuid)
+        lock = current_lock(facts.uuid)
+        peaks = device_peaks(facts, lock.sm_mhz, "locked", lock.memory_mhz) if lock else device_peaks(facts)
+        # A GeForce accepts a lock far above any clock that it reaches.
+        if lock and sm_mhz and facts.clock_mhz and facts.clock_mhz <= sm_mhz < lock.sm_mhz:
+            peaks = device_peaks(facts, sm_mhz, "observed under the lock", lock.memory_mhz)
+        return Device(
+            id=self.device,
+            name=facts.name,
+            uuid=facts.uuid,
+            cache_bytes=facts.l2_bytes,
+            sm_clock_mhz=sm_mhz,
+            memory_clock_mhz=memory_mhz,
+            locked_mhz=lock.sm_mhz if lock else None,
+            peaks=peaks,
+        )
+
+    def timer_for(self, wanted: str | None) -> str:
+        return wanted or "event"
+
+    def make_timer(self, name: str, call: Call, flush: Callable[[], Any] | None) -> Timer:
+        if name == "wall":
+            return WallTimer(call, flush, self.synchronize)
+        return {"event": EventTimer, "graph": GraphTimer}[name](call, flush, self.stopwatch)
+
+    def flush(self) -> Callable[[], Any]:
+        self._flush = self._flush or make_flush(self.device, self._facts.l2_bytes)
+        return self._flush
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self._index)
+
+    def needs_own_stream(self, timers: list[str]) -> bool:
+        # The default stream cannot be captured. It is kept otherwise, as many extensions launch on no other.
+        on_default = torch.cuda.current_stream(self._index) == torch.cuda.default_stream(self._index)
+        return on_default and any(timer.startswith("graph") for timer in timers)
+
+    @contextlib.contextmanager
+    def selected(self, timers: list[str]) -> Iterator[None]:
+        with torch.cuda.device(self._index):
+            self.synchronize()
+            stream = self._capture_stream if self.needs_own_stream(timers) else torch.cuda.current_stream()
+            with torch.cuda.stream(stream):
+                yield
+
+    def wake(self) -> None:
+        """Spins until a fixed number of cycles takes a fixed time, which means that the clock has stopped rising."""
+        if time.monotonic() - self.stopwatch.last_used < _IDLE_AFTER_S:
+            return
+        began, previous_s = time.monotonic(), float("inf")
+        while (elapsed_s := time.monotonic() - began) < _MOST_WAKE_S:
+            for _ in range(20 if self._flush else 0):  # the memory clock follows memory traffic
+                self.flush()()
+            spin_s = self.stopwatch.time(lambda: spin(int(_WAKE_STEP_S * self._clock_hz)), 1e-4).device_s
+            if elapsed_s + spin_s >= _LEAST_WAKE_S and spin_s > 0.995 * previous_s:
+                return
+            previous_s = spin_s

@@ -1,0 +1,120 @@
+"""The one sampling loop: warm up, take turns, and stop when the medians are known well enough."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from ..analysis.intervals import BATCHES, half_width, median_interval
+from ..results.records import Settings
+from .timer import SamplesVoid, Timer
+
+LEAST_SAMPLES = BATCHES
+_WARMUP_SHARE = 0.25  # of the budget, at most
+_SETTLED = 0.01
+_LONGEST_TURN_S = 0.05
+
+
+@dataclass(eq=False)
+class Series:
+    """One provider's samples under one timer."""
+
+    timer: Timer
+    # Held around each turn. If it swallows an error, this series fails and the others go on.
+    guard: Callable[[], AbstractContextManager[Any]] = nullcontext
+    samples: list[float] = field(default_factory=list)
+    spent_s: float = 0.0
+    failed: bool = False
+    _targets_met: int = 0  # in a row
+    _next_check: int = LEAST_SAMPLES
+
+    @property
+    def converged(self) -> bool:
+        # Stopping at the first narrow interval would favour those that are narrow by luck.
+        return self._targets_met >= 2
+
+    def check(self, ci_percent: float) -> None:
+        """Only when the count has doubled, for the same reason."""
+        if len(self.samples) >= self._next_check:
+            self._next_check = 2 * len(self.samples)
+            self._targets_met = self._targets_met + 1 if is_precise(self.samples, self.timer.tick_s, ci_percent) else 0
+
+    def restart(self) -> None:
+        self.samples.clear()
+        self._targets_met, self._next_check = 0, LEAST_SAMPLES
+
+
+def is_precise(samples: Sequence[float], tick_s: float, ci_percent: float) -> bool:
+    interval = median_interval(samples, tick_s)
+    centre = median(samples)
+    # A tick is not exact in floating point, nor in the milliseconds that events give.
+    return interval is not None and half_width(centre, interval) <= max(centre * ci_percent / 100, tick_s * 1.05)
+
+
+def sample(all_series: Sequence[Series], settings: Settings, least_warmup_s: float = 0.0, seed: int = 0) -> None:
+    """Fills each series. One that is precise enough goes on while others do, so that all see the same drift."""
+    shuffler = random.Random(seed)
+    previous = None
+    for previous in all_series:
+        _turn(previous, lambda series: _warm_up(series, settings, least_warmup_s))
+        previous.spent_s = 0.0
+    while True:
+        running = [series for series in all_series if not series.failed and _may_go_on(series, settings)]
+        if not running or (settings.samples is None and all(series.converged for series in running)):
+            return
+        shuffler.shuffle(running)
+        for series in running:
+            _turn(series, lambda series, switched=series is not previous: _take(series, settings, switched))  # type: ignore[misc]
+            previous = series
+
+
+def _may_go_on(series: Series, settings: Settings) -> bool:
+    if settings.samples is not None:
+        return len(series.samples) < settings.samples
+    return len(series.samples) < LEAST_SAMPLES or series.spent_s < settings.budget_s
+
+
+def _turn(series: Series, work: Callable[[Series], None]) -> None:
+    began = time.perf_counter()
+    series.failed = True
+    with series.guard():
+        try:
+            work(series)
+        except SamplesVoid:
+            series.restart()
+        series.failed = False
+    series.spent_s += time.perf_counter() - began
+
+
+def _take(series: Series, settings: Settings, switched: bool) -> None:
+    taken = len(series.samples)
+    # Turns grow with the count, so that each batch of the interval spans at least one round.
+    count = taken // BATCHES
+    if count > 1:
+        longest_s = min(_LONGEST_TURN_S, settings.budget_s / BATCHES)
+        count = min(count, int(longest_s * taken / max(series.spent_s, 1e-9)))
+    if settings.samples is not None:
+        count = min(count, settings.samples - taken)
+    if switched:
+        series.timer.rewarm()
+    series.samples += series.timer.take(max(1, count))
+    if settings.samples is None:
+        series.check(settings.ci)
+
+
+def _warm_up(series: Series, settings: Settings, least_s: float) -> None:
+    """Until a window of samples is no faster than the one before. Windows grow, to catch a slow decline."""
+    most_s = _WARMUP_SHARE * settings.budget_s
+    began = time.perf_counter()
+    earlier, window = series.timer.take(1), 2
+    while (elapsed_s := time.perf_counter() - began) < most_s:
+        later = series.timer.take(1)
+        each_s = time.perf_counter() - began - elapsed_s
+        later += series.timer.take(max(0, min(window, int((most_s - elapsed_s) / max(each_s, 1e-9))) - 1))
+        gain_s = median(earlier) - median(later)
+        if time.perf_counter() - began >= least_s and gain_s <= max(_SETTLED * median(later), series.timer.tick_s):
+            return
+        earlier, window = later, 2 * window
