@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -59,7 +60,23 @@ class Project:
                 process.kill()
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
+    def results(self, *arguments, status=0, **options):
+        """The rows of `gpubench run`, as JSON gives them."""
+        done = self.gpubench("run", "--format", "json", *arguments, **options)
+        assert done.returncode == status, done.stderr + done.stdout[-3000:]
+        return json.loads(done.stdout)["results"]
+
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For one run that several tests look at, since each start of torch takes seconds."""
+    root = tmp_path_factory.mktemp("shared")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUBENCH_LOCK_DIR", str(root / ".locks"))
+        patch.setenv("GPUBENCH_CACHE_DIR", str(root / ".cache"))
+        yield Project(root)

@@ -1,0 +1,123 @@
+import contextlib
+import itertools
+from statistics import median
+from types import SimpleNamespace
+
+import pytest
+from helpers import correlated
+
+from gpubench.analysis.intervals import median_interval
+from gpubench.results.records import Settings
+from gpubench.timing import sampling
+from gpubench.timing.sampling import Series, sample
+from gpubench.timing.stopwatch import tick_of
+from gpubench.timing.timer import Call, SamplesVoid, Timer
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Makes series whose samples are given, and which alone move the clock."""
+    state = SimpleNamespace(now=0.0, log=[])
+    monkeypatch.setattr(sampling, "time", SimpleNamespace(perf_counter=lambda: state.now))
+
+    class Scripted(Timer):
+        def take(self, count):
+            samples = [next(self.script) for _ in range(count)]
+            if errors := [item for item in samples if isinstance(item, Exception)]:
+                raise errors[0]
+            state.now += sum(samples)
+            state.log.append(self.name)
+            return samples
+
+    def make(script, name="", tick_s=0.0, **options):
+        timer = Scripted(Call(lambda: state.log.append(f"rewarm {name}")), None)
+        timer.script, timer.name, timer.tick_s = iter(script), name, tick_s
+        return Series(timer, **options)
+
+    make.state = state
+    return make
+
+
+def test_a_steady_kernel_stops_after_meeting_the_target_twice(scripted):
+    series = scripted(itertools.repeat(1e-4))
+    sample([series], Settings())
+    assert len(series.samples) == 20
+
+
+def test_a_noisy_kernel_stops_at_the_budget(scripted):
+    series = scripted(correlated(0, 0.5, 0.2, 1e-3))
+    sample([series], Settings(budget_s=0.2))
+    assert not series.converged
+    assert sum(series.samples) == pytest.approx(0.2, rel=0.15)
+
+
+def test_a_slow_kernel_still_gets_the_minimum_count(scripted):
+    series = scripted(itertools.repeat(5.0))
+    sample([series], Settings())
+    assert len(series.samples) == 10
+    assert scripted.state.now == 55.0
+
+
+@pytest.mark.parametrize("count", [1, 7, 333])
+def test_a_fixed_count_is_exact_whatever_the_budget(scripted, count):
+    both = [scripted(itertools.repeat(1e-3)), scripted(correlated(0, 0, 0.2, 1e-3))]
+    sample(both, Settings(samples=count, budget_s=0.01))
+    assert [len(series.samples) for series in both] == [count, count]
+
+
+def test_one_tick_is_precise_enough(scripted):
+    series = scripted(itertools.cycle([4.096e-6, 5.12e-6, 4.096e-6]), tick_s=1.024e-6)
+    sample([series], Settings())
+    assert series.converged and len(series.samples) < 50
+
+
+def test_warm_up_outlasts_a_slow_start(scripted):
+    series = scripted(1e-4 * (1 + 3 * 0.95**call) for call in itertools.count())
+    sample([series], Settings())
+    assert max(series.samples) < 1.01e-4
+
+
+def test_providers_take_turns_in_changing_order_and_are_warmed_again(scripted):
+    sample([scripted(itertools.repeat(1e-4), name) for name in "ab"], Settings(samples=20))
+    log = scripted.state.log
+    turns = [entry for entry in log if len(entry) == 1][-40:]
+    assert {"".join(turns[start : start + 2]) for start in range(0, 40, 2)} == {"ab", "ba"}
+    assert not any({first, second} == {"a", "b"} for first, second in itertools.pairwise(log[-40:]))
+
+
+def test_drift_falls_on_all_providers_alike(scripted):
+    def drifting():
+        return (1e-3 * (1 + scripted.state.now) for _ in itertools.count())
+
+    first, second = scripted(drifting()), scripted(drifting())
+    sample([first, second], Settings(samples=200))
+    assert first.samples[-1] > 1.3 * first.samples[0]
+    assert median(first.samples) == pytest.approx(median(second.samples), rel=0.02)
+
+
+def test_a_failure_costs_one_series(scripted):
+    failing = scripted([1e-4] * 8 + [ValueError()], guard=lambda: contextlib.suppress(ValueError))
+    healthy = scripted(itertools.repeat(1e-4))
+    sample([failing, healthy], Settings())
+    assert (failing.failed, healthy.failed, len(healthy.samples)) == (True, False, 20)
+
+
+def test_samples_of_two_methods_are_never_mixed(scripted):
+    series = scripted(itertools.chain([1e-4] * 9, [SamplesVoid()], itertools.repeat(3e-4)))
+    sample([series], Settings())
+    assert set(series.samples) == {3e-4}
+
+
+def test_stopping_keeps_the_interval_honest_under_autocorrelation(scripted):
+    covered = 0
+    for seed in range(200):
+        series = scripted(correlated(seed, 0.9, 0.02, 1e-3))
+        sample([series], Settings())
+        low, high = median_interval(series.samples)
+        covered += low <= 1e-3 <= high
+    assert covered >= 0.93 * 200
+
+
+@pytest.mark.parametrize("tick_ns", [32, 512, 1024])
+def test_the_event_tick_is_found_from_readings(tick_ns):
+    assert tick_of([(2500 + 310 * n) // tick_ns * tick_ns / 1e9 for n in range(16)]) == tick_ns / 1e9
