@@ -62,7 +62,7 @@ def emit(table: Callable[[int], Iterable[Line]], exports: Exports, output_format
     """Writes the files, and prints the chosen format. `table` is given the terminal's width."""
     try:
         for path in outputs:
-            _write(path, exports[path.suffix.lower()]())
+            write_file(path, exports[path.suffix.lower()]())
     finally:
         if output_format == "table":
             show(table)
@@ -75,7 +75,7 @@ def _encoded(content: str | bytes) -> bytes:
     return content.encode() if isinstance(content, str) else content
 
 
-def _write(path: Path, content: str | bytes) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_encoded(content))

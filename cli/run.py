@@ -34,6 +34,14 @@ def _terminate(number: int, _frame: object) -> NoReturn:
 @settings_options
 @click.option("--sudo", is_flag=True, help="With --lock-clocks: run nvidia-smi, alone, through sudo.")
 @click.option("--force", is_flag=True, help="With --lock-clocks: lock even under MIG.")
+@click.option(
+    "--trace",
+    "trace_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a Perfetto trace. Adds the kernel timer.",
+)
+@click.option("--check-only", is_flag=True, help="Compare outputs, and time nothing.")
+@click.option("--once", is_flag=True, help="Launch each provider once in an NVTX range, for ncu or nsys.")
 @click.option("--list", "list_only", is_flag=True, help="Show the points, and run no set-up.")
 @click.option("--resume", type=click.Path(path_type=Path), metavar="RUN.jsonl", help="Finish this run.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Stop at the first failure.")
@@ -42,6 +50,9 @@ def _terminate(number: int, _frame: object) -> NoReturn:
 def command(
     sudo: bool,
     force: bool,
+    trace_path: Path | None,
+    check_only: bool,
+    once: bool,
     list_only: bool,
     resume: Path | None,
     fail_fast: bool,
@@ -58,6 +69,9 @@ def command(
     from gpubench.runner.supervisor import Supervisor
 
     earlier = read_run(resume).run if resume else None
+    if check_only and once:
+        raise UsageError("--once checks nothing. Give either it or --check-only.")
+    options |= {"mode": "check" if check_only else "once" if once else None, "trace": trace_path is not None}
     settings = settings_from(options, earlier.settings if earlier else None)
     if not settings.paths:
         raise UsageError("name a Python file or a folder to run, such as: gpubench run examples/matmul.py")
@@ -74,7 +88,9 @@ def command(
         _list(supervisor, output_format, outputs)
         return
     path = resume or named or new_run_path(Path(settings.paths[0]).absolute().stem)
-    sys.exit(_run(supervisor, path, earlier, output_format, [output for output in outputs if output != path]))
+    sys.exit(
+        _run(supervisor, path, earlier, output_format, [output for output in outputs if output != path], trace_path)
+    )
 
 
 def _list(supervisor: "Supervisor", output_format: str, outputs: tuple[Path, ...]) -> None:
@@ -85,7 +101,14 @@ def _list(supervisor: "Supervisor", output_format: str, outputs: tuple[Path, ...
     emit(lambda width: plan_table(points, width), plan_exports(points), output_format, outputs)
 
 
-def _run(supervisor: "Supervisor", path: Path, earlier: Run | None, output_format: str, outputs: list[Path]) -> int:
+def _run(
+    supervisor: "Supervisor",
+    path: Path,
+    earlier: Run | None,
+    output_format: str,
+    outputs: list[Path],
+    trace: Path | None,
+) -> int:
     live = sys.stderr.isatty() and not supervisor.debug
     if live:
         supervisor.on_output = _print_above_bar
@@ -103,7 +126,7 @@ def _run(supervisor: "Supervisor", path: Path, earlier: Run | None, output_forma
         if supervisor.run is not None:
             from .show_run import show_run
 
-            show_run(supervisor.run, supervisor.settings.baseline, output_format, outputs)
+            show_run(supervisor.run, supervisor.settings.baseline, output_format, outputs, trace)
             resume = f"To finish it: gpubench run --resume {shlex.quote(str(path))}"
             click.echo(f"Run file: {path}" + f"\n{resume}" * bool(status), err=True)
     failed = supervisor.run is not None and any(result.status in FAILED for result in supervisor.run.results)

@@ -1,5 +1,6 @@
 """The options of `run` that are stored with the run, and how they become its settings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,12 +14,17 @@ from .output import Command
 
 _DEFAULTS = Settings()
 # Each is named as the field of Settings that it fills.
-_OPTIONS = (
+_SELECTION = (
     click.option("-k", "keywords", multiple=True, metavar="TEXT", help="Keep benchmarks whose name holds TEXT."),
     click.option("-p", "params", multiple=True, metavar="NAME=V1,V2", help="Replace the values of an axis."),
     click.option("--provider", "providers", multiple=True, metavar="NAME", help="Keep this provider. Repeatable."),
-    click.option("--baseline", metavar="NAME", help="Give speed-ups over this provider, not the first."),
     click.option("--device", metavar="cpu|cuda:N", help="Default: the first card, or else the CPU."),
+    click.option(
+        "--timeout", "timeout_s", type=float, metavar="S", help=f"Give up on a phase. Default: {_DEFAULTS.timeout_s:g}."
+    ),
+)
+_TIMING = (
+    click.option("--baseline", metavar="NAME", help="Give speed-ups over this provider, not the first."),
     click.option(
         "--timer",
         "timers",
@@ -36,18 +42,25 @@ _OPTIONS = (
         help=f"Or for S seconds a result. Default: {_DEFAULTS.budget_s:g}.",
     ),
     click.option("--samples", type=int, metavar="N", help="Take exactly N samples."),
-    click.option(
-        "--timeout", "timeout_s", type=float, metavar="S", help=f"Give up on a phase. Default: {_DEFAULTS.timeout_s:g}."
-    ),
     click.option("--lock-clocks", metavar="base|max|MHZ", help="Hold the SM clock during the run."),
+    click.option("--sustained", "sustained_s", type=float, metavar="S", help="Also run back to back for S seconds."),
+    click.option("--breakdown", is_flag=True, help="List each provider's kernels. Adds the kernel timer."),
+    click.option("--no-check", is_flag=True, help="Do not compare outputs."),
 )
-_MAY_CHANGE_ON_RESUME = ("paths", "timeout_s", "baseline")
+_MAY_CHANGE_ON_RESUME = ("paths", "timeout_s", "baseline", "trace")
 
 
-def settings_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def _adding(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+selection_options = _adding(*_SELECTION)
+settings_options = _adding(*_SELECTION, *_TIMING)
 
 
 def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> Settings:
@@ -66,6 +79,8 @@ def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> S
         parse_target(given["lock_clocks"])
     for name, value in given.items():
         if earlier and name not in _MAY_CHANGE_ON_RESUME and value != getattr(earlier, name):
-            flag = next(p.opts[0] for p in click.get_current_context().command.params if p.name == name)
+            flag = next(
+                (p.opts[0] for p in click.get_current_context().command.params if p.name == name), f"the {name}"
+            )
             raise UsageError(f"{flag} is not as it was in the run to be resumed. Leave it out, or start a new run.")
     return checked(replace(earlier or _DEFAULTS, **given))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,8 @@ SIMULATED = "SIMGPU_STATE" in os.environ
 def pytest_runtest_setup(item):
     if item.get_closest_marker("simulator") and not SIMULATED:
         pytest.skip("needs the simulated GPU")
+    if item.get_closest_marker("values") and SIMULATED and "SIMGPU_VALUES" not in os.environ:
+        pytest.skip("needs the simulator's --values")
     if item.get_closest_marker("gpu"):
         import torch
 
@@ -42,18 +45,18 @@ class Project:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, launcher=(), **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-m", "gpubench", *map(str, arguments)],
+            [*launcher, sys.executable, "-m", "gpubench", *map(str, arguments)],
             cwd=self.root,
             env={**os.environ, "COLUMNS": "80", **(env or {})},
             text=True,
             **{**pipes, **options},
         )
 
-    def gpubench(self, *arguments, env=None, input=None):
-        with self.start(*arguments, env=env, stdin=subprocess.PIPE) as process:
+    def gpubench(self, *arguments, input=None, **options):
+        with self.start(*arguments, stdin=subprocess.PIPE, **options) as process:
             try:
                 stdout, stderr = process.communicate(input, timeout=300)
             finally:
@@ -63,7 +66,7 @@ class Project:
     def results(self, *arguments, status=0, **options):
         """The rows of `gpubench run`, as JSON gives them."""
         done = self.gpubench("run", "--format", "json", *arguments, **options)
-        assert done.returncode == status, done.stderr + done.stdout[-3000:]
+        assert done.returncode == status, [done.stderr, *re.findall(r'^ {6}"message": ".*', done.stdout, re.MULTILINE)]
         return json.loads(done.stdout)["results"]
 
 
@@ -80,3 +83,11 @@ def shared_project(tmp_path_factory):
         patch.setenv("GPUBENCH_LOCK_DIR", str(root / ".locks"))
         patch.setenv("GPUBENCH_CACHE_DIR", str(root / ".cache"))
         yield Project(root)
+
+
+@pytest.fixture
+def simulator():
+    """Gives the launcher of a simulated card with other options than this process's own."""
+    if "SIMGPU_RUN" not in os.environ:
+        pytest.skip("SIMGPU_RUN must name the simulator's launcher")
+    return lambda *options: ["bash", os.environ["SIMGPU_RUN"], *options, "--"]

@@ -5,9 +5,9 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, codes
 
-EXAMPLES = [ROOT / "examples" / f"{name}.py" for name in ("matmul", "softmax", "attention")]
+EXAMPLES = [ROOT / "examples" / f"{name}.py" for name in ("matmul", "softmax", "attention", "optimizer")]
 NUMERICS = """
 import torch, attention, matmul, softmax
 
@@ -34,14 +34,15 @@ def test_the_examples_run_on_the_cpu_against_a_measured_roof(project):
     assert project.gpubench("peak", "--measure", env=no_card).returncode == 0
     rows = project.results(*EXAMPLES, "--samples", "10", env=no_card)
     assert {(row["provider"] == "triton", row["status"]) for row in rows} == {(True, "skipped"), (False, "ok")}
-    assert all(row["roofline"]["compute"] > 0 for row in rows if row["status"] == "ok")
+    assert all(row["roofline"]["compute"] > 0 for row in rows if row["flops"])
+    assert not any("differs" in codes(row) for row in rows)
 
 
 @pytest.mark.gpu
 def test_the_examples_run_on_a_card(project):
     rows = project.results(*EXAMPLES, "--timer", "event,graph", "--samples", "10")
-    assert len(rows) == 36 and {row["status"] for row in rows} == {"ok"}
-    assert all(row["roofline"]["bound"] for row in rows)
+    assert len(rows) == 48 and {row["status"] for row in rows} == {"ok"}
+    assert all(row["roofline"]["bound"] for row in rows if row["benchmark"] != "adamw")
 
 
 @pytest.mark.gpu

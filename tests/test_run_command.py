@@ -173,3 +173,12 @@ def test_the_supervisor_never_imports_torch(project):
     command = [sys.executable, "-c", watch, "run", "slow.py", "-p", "n=1", *QUICK]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
     assert done.stdout.endswith("2 results.\nFalse\n") and "\x1b" not in done.stdout
+
+
+def test_doctor_and_selftest_without_a_card(project):
+    no_card = {"CUDA_VISIBLE_DEVICES": ""}
+    done = project.gpubench("doctor", "--format", "json", env=no_card)
+    found = {row["name"]: row for row in json.loads(done.stdout)["capabilities"]}
+    assert done.returncode == 0 and not found["graphs"]["ok"] and found["cuda"]["fix"]
+    assert "only the wall timer" in project.gpubench("selftest", env=no_card).stdout
+    assert not list(project.root.iterdir())

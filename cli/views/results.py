@@ -14,7 +14,7 @@ _ALIGN = "<>>>>><<><"
 _HOST = _COLUMNS.index("host")
 _BAR_CELLS = 4
 _LEAST_NAME_WIDTH = 10
-_STATUS_STYLES = {"skipped": "dim"}
+_STATUS_STYLES = {"ok": "", "skipped": "dim"}
 _VERDICT_STYLES = {"faster": "green", "slower": "red"}
 
 Notes = dict[tuple[str, str], int]
@@ -23,11 +23,11 @@ Notes = dict[tuple[str, str], int]
 def run_table(run: Run, width: int) -> Iterator[Line]:
     for number, text in enumerate(wording.heading(run)):
         yield from paragraph(text, width, "" if number else "bold", rest="  ")
-    notes = wording.footnotes(run.results)
+    notes, modes = wording.footnotes(run.results), _varying_modes(run.results)
     for (file, benchmark), results in groupby(run.results, lambda result: (result.file, result.benchmark)):
         yield []
         yield from paragraph(f"{benchmark} ({file})" if benchmark else file, width, "bold cyan")
-        yield from _benchmark_table(list(results), _varying_modes(run.results), notes, width)
+        yield from _benchmark_table(list(results), modes, notes, width, run.settings.breakdown)
     yield []
     for (code, message), number in notes.items():
         yield from paragraph(f"{code}: {message}", width, "yellow", first=f"[{number}] ")
@@ -45,7 +45,9 @@ def _varying_modes(results: Sequence[Result]) -> list[str]:
     return [name for name in ("device", "timer", "cache") if len({getattr(result, name) for result in timed}) > 1]
 
 
-def _benchmark_table(results: list[Result], modes: list[str], notes: Notes, width: int) -> Iterator[Line]:
+def _benchmark_table(
+    results: list[Result], modes: list[str], notes: Notes, width: int, breakdown: bool
+) -> Iterator[Line]:
     rows = [_cells(result, modes, notes) for result in results]
     timed = [row for row, result in zip(rows, results, strict=True) if result.median_s is not None]
     heads = [Span(column, "bold") for column in _COLUMNS]
@@ -77,9 +79,12 @@ def _benchmark_table(results: list[Result], modes: list[str], notes: Notes, widt
             if result.median_s is not None:
                 yield line([name, *figures])
                 lead = "    "
-            if result.status != "ok":
+            if outcome := wording.outcome_text(result):
+                marks = figures[-1].text if result.median_s is None else ""
                 style = _STATUS_STYLES.get(result.status, "red")
-                yield from paragraph(f"{result.status}: {result.message}", width, style, first=lead, rest="    ")
+                yield from paragraph(f"{outcome} {marks}", width, style, first=lead, rest="    ")
+            for detail in wording.details(result, breakdown):
+                yield from paragraph(detail, width, "dim", first="    ", rest="      ")
 
 
 def _cells(result: Result, modes: list[str], notes: Notes) -> list[Span]:

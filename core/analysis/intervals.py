@@ -19,7 +19,7 @@ def median_interval(samples: Sequence[float], tick: float = 0.0) -> tuple[float,
     if count < BATCHES:
         return None
     centre = median(samples)
-    batches = sorted(_batch_medians(samples, BATCHES))
+    batches = sorted(batch_medians(samples, BATCHES))
     widening = _widening(samples)
     low, high = (centre + (edge - centre) * widening for edge in (batches[1], batches[-2]))
     if batches[1] > 0:  # by ratio, which cannot carry a time below zero
@@ -32,7 +32,7 @@ def half_width(centre: float, interval: tuple[float, float]) -> float:
     return max(centre - interval[0], interval[1] - centre)
 
 
-def _batch_medians(samples: Sequence[float], batches: int) -> list[float]:
+def batch_medians(samples: Sequence[float], batches: int) -> list[float]:
     edges = (len(samples) * batch // batches for batch in range(batches + 1))
     return [median(samples[start:end]) for start, end in pairwise(edges)]
 
@@ -40,7 +40,7 @@ def _batch_medians(samples: Sequence[float], batches: int) -> list[float]:
 def _widening(samples: Sequence[float]) -> float:
     """How much less certain the batches are than independent ones, taking them for an AR(1) series."""
     units = min(len(samples), 4 * BATCHES)
-    correlation = _lag_one_correlation(_batch_medians(samples, units))
+    correlation = _lag_one_correlation(batch_medians(samples, units))
     # A short series looks less correlated than it is.
     correlation = min(max((units * correlation + 1) / (units - 3), 0.0), _MAX_CORRELATION)
     independent = units * (1 - correlation) / (1 + correlation)

@@ -15,7 +15,8 @@ def with_speedups(results: Iterable[Result], baseline: str | None = None) -> lis
     ordered = sorted(results, key=lambda result: (result.point_index, result.device, result.provider_index))
     ranked: dict[object, list[int]] = defaultdict(list)
     for position, result in enumerate(ordered):
-        if result.status == "ok" and result.median_s is not None and result.median_s > 0:
+        escaped = any(warning.code in ("no-gpu-work", "side-stream") for warning in result.warnings)
+        if result.status == "ok" and result.median_s is not None and result.median_s > 0 and not escaped:
             ranked[result.point_key, result.device, result.timer, result.cache, result.repeat].append(position)
     for positions in ranked.values():
         peers = [ordered[position] for position in positions]

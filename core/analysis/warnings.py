@@ -1,45 +1,161 @@
 """Reasons to doubt a time. The wording holds no figures of one row, so that many rows share a footnote."""
 
-from ..results.records import Caveat, Result
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from ..results.records import CardState, Caveat, Device, Result
+from .intervals import BATCHES, batch_medians, half_width
 
 _FLOOR_SHARE = 0.2
+_SHORTEST_KERNEL_S = 0.4e-6  # what any launch adds to an event pair, at the least
+_DRIFT = 0.03
+_BUSY_HOST = 0.25
+_CLOCK_SLACK = 1.02
+_UNSEEN_BOOST = 1.25  # how far above its rated clock a card may run, where the clock could not be read
+_CPU_SLACK = 3.0  # a CPU's roof is only what a matmul and a copy achieved
+
+NO_GPU_WORK = Caveat(
+    "no-gpu-work",
+    "The call launches nothing that the timer sees. Check that it runs its kernel, on tensors on the card.",
+)
+SIDE_STREAM = Caveat(
+    "side-stream",
+    "The call leaves work running on a stream that the timer does not cover, so this time is too low. "
+    "Make the current stream wait for that one, or use --timer kernel.",
+)
+MUTATES_INPUTS = Caveat(
+    "mutates-inputs",
+    "The call changes its inputs, so they were put back, untimed, before each call. If that is intended, "
+    "there is nothing to do; a Case with reset= is not warned about.",
+)
 
 
-def timing_warnings(result: Result, synchronizes: bool, precise: bool | None) -> list[Caveat]:
-    """`precise` is None where the count was fixed, so that no precision was aimed at."""
-    assert result.median_s is not None
-    found = []
-    if synchronizes:
-        found.append(
-            Caveat(
-                "synchronizes",
-                "The call waits for the device (.item(), a copy to the host, or more launches than the queue holds), "
-                "so no gate can hold it and its time includes the host's. Remove the wait.",
-            )
-        )
-    elif result.timer != "wall" and result.host_s is not None and result.host_s > result.median_s:
-        found.append(
-            Caveat(
-                "launch-bound",
-                "The host takes longer to launch this than the device takes to run it, so eager code will run at "
-                "the host's pace. Fuse it with its neighbours, or capture it in a CUDA graph.",
-            )
-        )
-    if result.floor_s is not None and result.floor_s >= _FLOOR_SHARE * result.median_s:
-        advice = "Use --timer graph." if result.timer == "event" else "Give each call more work."
-        found.append(
-            Caveat("timer-floor", f"A fifth or more of this time is what the timer reads for an empty call. {advice}")
-        )
-    if precise is False:
-        found.append(
-            Caveat(
-                "noisy",
-                "The budget ran out before the interval was as narrow as --ci asks. "
-                "Raise --budget, and quieten the machine or lock the clocks.",
-            )
-        )
-    return found
+class Evidence(NamedTuple):
+    """What the timer and the checks know, beyond the result itself."""
+
+    tick_s: float = 0.0
+    target_percent: float = 1.0
+    synchronizes: bool = False
+    saw_gpu_work: bool = False
+
+
+def warnings_for(result: Result, evidence: Evidence, device: Device) -> list[Caveat]:
+    if _launched_nothing(result, evidence):
+        return [NO_GPU_WORK]  # all else would be said of the timer, not of the call
+    return [
+        *_of_the_timer(result, evidence),
+        *_of_the_rates(result, device),
+        *card_warnings(result.card, device),
+        *_of_the_samples(result, evidence),
+    ]
 
 
 def not_cold(reason: str) -> Caveat:
     return Caveat("not-cold", f"Timed with a warm cache, since {reason}. Free some memory, or ask for --cache warm.")
+
+
+def unchecked(reason: str) -> Caveat:
+    return Caveat("unchecked", f"The output was not checked: {reason.rstrip('.')}.")
+
+
+def _launched_nothing(result: Result, evidence: Evidence) -> bool:
+    assert result.median_s is not None
+    if result.timer.endswith("kernel"):
+        return result.median_s == 0
+    empty_s = (result.floor_s or 0) + max(_SHORTEST_KERNEL_S, evidence.tick_s / 2)
+    return result.timer == "event" and not evidence.saw_gpu_work and result.median_s <= empty_s
+
+
+def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
+    assert result.median_s is not None
+    if evidence.synchronizes:
+        yield Caveat(
+            "synchronizes",
+            "The call waits for the device (.item(), a copy to the host, or more launches than the queue holds), "
+            "so no gate can hold it and its time includes the host's. Remove the wait, or use --timer kernel.",
+        )
+    elif result.timer != "wall" and result.host_s is not None and result.host_s > result.median_s:
+        yield Caveat(
+            "launch-bound",
+            "The host takes longer to launch this than the device takes to run it, so eager code will run at "
+            "the host's pace. Fuse it with its neighbours, or capture it in a CUDA graph.",
+        )
+    if result.floor_s is not None and result.floor_s >= _FLOOR_SHARE * result.median_s:
+        advice = "Use --timer graph or kernel." if result.timer == "event" else "Give each call more work."
+        yield Caveat("timer-floor", f"A fifth or more of this time is what the timer reads for an empty call. {advice}")
+
+
+def _of_the_rates(result: Result, device: Device) -> Iterator[Caveat]:
+    roof, peaks = result.roofline, device.peaks
+    if peaks is None or not result.median_s or result.median_s < 0:
+        return
+    assumed_mhz = peaks.clock_mhz if roof.unit == "tensor" and result.precision != "fp64" else peaks.vector_clock_mhz
+    highest = result.card.sm_clock_range_mhz if result.card else None
+    if device.id == "cpu":
+        compute_slack = memory_slack = _CPU_SLACK
+    else:
+        compute_slack = _CLOCK_SLACK * (
+            max(1.0, highest[1] / assumed_mhz) if highest and assumed_mhz else _UNSEEN_BOOST
+        )
+        memory_slack = _CLOCK_SLACK
+    if roof.compute is not None and roof.compute > compute_slack:
+        yield Caveat(
+            "above-peak",
+            "The device cannot compute this fast. Check flops= and precision=, and that the call does all its work.",
+        )
+    # Up to one cache of bytes may never reach DRAM within the timed span.
+    beyond_cache = (result.bytes or 0) - (device.cache_bytes or 0)
+    if roof.peak_bytes_per_s and beyond_cache / result.median_s > memory_slack * roof.peak_bytes_per_s:
+        yield Caveat(
+            "above-peak", "DRAM cannot move bytes this fast. Check bytes=, and that the call touches them all."
+        )
+
+
+def card_warnings(card: CardState | None, device: Device) -> Iterator[Caveat]:
+    if card is None:
+        return
+    expected_mhz = device.peaks.vector_clock_mhz if device.peaks else None
+    lowest = card.sm_clock_range_mhz[0] / expected_mhz if card.sm_clock_range_mhz and expected_mhz else None
+    # A power cap is often named while the clock is at its rated value, and the clock can fall with no reason named.
+    if (card.throttle_reasons and (lowest is None or lowest < 0.98)) or (lowest is not None and lowest < 0.85):
+        cause = ", ".join(card.throttle_reasons) or "no reason given"
+        yield Caveat(
+            "throttled",
+            f"The card ran below the clock that its peaks assume ({cause}). Use --lock-clocks to hold a clock that "
+            "it can keep; `gpubench clocks` shows its state.",
+        )
+    if card.other_processes:
+        yield Caveat(
+            "gpu-busy",
+            "Another process is on this card, and may slow it. Stop that, or choose a free card with --device.",
+        )
+
+
+def _of_the_samples(result: Result, evidence: Evidence) -> Iterator[Caveat]:
+    assert result.median_s is not None
+    if result.ci_s is None:
+        return
+    busy = " Other programs were keeping the processors busy." if (result.host_load or 0) >= _BUSY_HOST else ""
+    if drift := _drift(result.samples_s, max(_DRIFT * result.median_s, 2 * evidence.tick_s)):
+        advice = "Try --lock-clocks or --sustained" if drift > 0 and result.device != "cpu" else "Raise --budget"
+        direction = "slower" if drift > 0 else "faster"
+        yield Caveat(
+            "drifting",
+            f"The call grew {direction} while it was timed. {advice}, and look for state that it keeps.{busy}",
+        )
+    elif half_width(result.median_s, result.ci_s) > 2 * max(
+        result.median_s * evidence.target_percent / 100, evidence.tick_s
+    ):
+        advice = "quieten the machine" if result.device == "cpu" else "use --lock-clocks"
+        yield Caveat(
+            "noisy", f"The interval is over twice as wide as --ci asks. Raise --budget or --samples, or {advice}.{busy}"
+        )
+
+
+def _drift(samples: list[float], least_s: float) -> float:
+    """The change from the first four batches to the last four, if they do not overlap and it is large enough."""
+    batches = batch_medians(samples, BATCHES)
+    early, late = batches[:4], batches[-4:]
+    change_s = median(late) - median(early)
+    return change_s if abs(change_s) > least_s and (min(late) > max(early) or max(late) < min(early)) else 0.0

@@ -1,11 +1,14 @@
-"""What a device can do, found by trying it where that is possible. Serves `require`."""
+"""What a device can do, found by trying it where that is possible. Serves `require` and `doctor`."""
 
 import functools
+import os
+import shutil
+import subprocess
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from ..errors import UsageError, choices_hint
+from ..errors import GpubenchError, UsageError, choices_hint
 
 
 class Finding(Struct):
@@ -25,7 +28,11 @@ def _cuda(device: str) -> str:
     import torch
 
     if not device.startswith("cuda"):
-        raise Lacking("the device is the CPU")
+        if torch.cuda.is_available():
+            raise Lacking("the device is the CPU", "Use --device cuda.")
+        if torch.version.cuda is None:
+            raise Lacking("this torch is built without CUDA", "Install a CUDA build of torch.")
+        raise Lacking("no GPU was found", "Check that nvidia-smi works, and that CUDA_VISIBLE_DEVICES hides no card.")
     return torch.cuda.get_device_name(device)
 
 
@@ -42,12 +49,74 @@ def _from_generation(major: int, minor: int, cards: str) -> Callable[[str], str]
     return check
 
 
+def _tried(trial: str, fix: str, needs: str = "cuda") -> Callable[[str], str]:
+    """A probe that runs the function `trial` of the module `trials`."""
+
+    def check(device: str) -> str:
+        if not (basis := probe(needs, device)).ok:
+            raise Lacking(basis.detail, basis.fix)
+        try:
+            from . import trials
+
+            return str(getattr(trials, trial)(device))
+        except Lacking as lack:
+            raise Lacking(str(lack), fix) from lack
+        except Exception as error:
+            said = str(error).strip().splitlines() or [""]
+            raise Lacking(
+                f"{type(error).__name__}: {said[-1] if 'Compilation' in type(error).__name__ else said[0]}", fix
+            ) from error
+
+    return check
+
+
+def _fp8(device: str) -> str:
+    _from_generation(8, 9, "an Ada")(device)
+    return _tried("fp8_product", "Upgrade torch.")(device)
+
+
+def _nvidia_smi(_device: str) -> str:
+    from . import smi
+
+    try:
+        path = smi.executable()
+        done = subprocess.run([path, "-L"], capture_output=True, text=True, timeout=30, check=False)
+    except (GpubenchError, OSError, subprocess.TimeoutExpired) as error:
+        raise Lacking("not found" if isinstance(error, GpubenchError) else str(error), _DRIVER_FIX) from error
+    if done.returncode:
+        raise Lacking((done.stdout + done.stderr).strip().partition("\n")[0], _DRIVER_FIX)
+    return path
+
+
+def _sanitizer(_device: str) -> str:
+    if path := sanitizer_path():
+        return path
+    raise Lacking("compute-sanitizer was not found", "Install the CUDA toolkit, and put its bin folder on PATH.")
+
+
+def sanitizer_path() -> str | None:
+    homes = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
+    folders = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes)]
+    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+
+
+_DRIVER_FIX = "Install NVIDIA's driver utilities; in a container, grant the `utility` capability."
+_TRITON_FIX = "Install the Triton that matches torch, a C compiler and Python's headers."
 PROBES: dict[str, Callable[[str], str]] = {
     "cuda": _cuda,
+    "triton": _tried("triton_launch", _TRITON_FIX),
     "bf16": _from_generation(8, 0, "an Ampere"),
     "tf32": _from_generation(8, 0, "an Ampere"),
-    "fp8": _from_generation(8, 9, "an Ada"),
+    "fp8": _fp8,
     "tma": _from_generation(9, 0, "a Hopper"),
+    "tensor-descriptors": _tried("descriptor_launch", "Upgrade Triton.", needs="triton"),
+    "graphs": _tried(
+        "graph_replay", "Unset CUDA_LAUNCH_BLOCKING and PYTORCH_NO_CUDA_MEMORY_CACHING, or use --timer event."
+    ),
+    "profiler": _tried("profiled_kernel", "Leave any other profiler, or use --timer graph."),
+    "nvidia-smi": _nvidia_smi,
+    "sanitizer": _sanitizer,
+    "free-card": _tried("free_card", "Stop them (nvidia-smi lists them), or choose another card with --device."),
 }
 
 

@@ -30,6 +30,12 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "peak_bytes_per_s": lambda result: result.roofline.peak_bytes_per_s,
     "speedup": lambda result: result.speedup and result.speedup.ratio,
     "verdict": lambda result: result.speedup and result.speedup.verdict,
+    "checked_against": lambda result: result.checked_against,
+    "sm_clock_mhz": lambda result: result.card and result.card.sm_clock_mhz,
+    "peak_memory_bytes": lambda result: result.peak_memory_bytes,
+    "sustained_time_s": lambda result: result.sustained and result.sustained.time_s,
+    "sustained_watts": lambda result: result.sustained and result.sustained.watts,
+    "sustained_joules": lambda result: result.sustained and result.sustained.joules,
     "warnings": lambda result: " ".join(warning.code for warning in result.warnings),
     "message": lambda result: result.message,
 }

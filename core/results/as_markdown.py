@@ -16,7 +16,7 @@ def run_as_markdown(run: Run) -> str:
     modes = [name for name in ("device", "timer", "cache") if len({getattr(row, name) for row in run.results}) > 1]
     for (file, benchmark), results in groupby(run.results, lambda result: (result.file, result.benchmark)):
         columns = ["point", "provider", *modes, *_FIGURES, "bound", "notes"]
-        rows = [_row(result, modes, notes) for result in results]
+        rows = [_row(result, modes, notes, run.settings.breakdown) for result in results]
         parts.append(f"### {markdown_escape(f'{benchmark} ({file})'.strip())}\n")
         parts.append(markdown_table(columns, rows, right=_FIGURES))
     if notes:
@@ -27,10 +27,9 @@ def run_as_markdown(run: Run) -> str:
     return "\n".join(parts)
 
 
-def _row(result: Result, modes: list[str], notes: dict[tuple[str, str], int]) -> list[str]:
+def _row(result: Result, modes: list[str], notes: dict[tuple[str, str], int], breakdown: bool) -> list[str]:
     remarks = [f"{warning.code} ({notes[wording.footnote_key(warning)]})" for warning in result.warnings]
-    if result.status != "ok":
-        remarks.insert(0, f"{result.status}: {result.message}")
+    remarks = [*filter(None, [wording.outcome_text(result)]), *remarks, *wording.details(result, breakdown)]
     return [
         params_text(result.params),
         wording.provider_text(result),
@@ -44,5 +43,5 @@ def _row(result: Result, modes: list[str], notes: dict[tuple[str, str], int]) ->
         wording.memory_text(result),
         wording.speedup_text(result),
         result.roofline.bound or wording.UNKNOWN,
-        ", ".join(remarks),
+        "; ".join(remarks),
     ]

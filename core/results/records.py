@@ -45,6 +45,8 @@ class Environment(Struct, kw_only=True):
     directory: str = ""  # what the settings' paths are relative to
     platform: str = ""
     versions: dict[str, str] = {}
+    triton_fingerprint: str | None = None
+    flags: dict[str, Any] = {}  # PyTorch's precision and attention switches, before any user's code ran
     devices: list[Device] = []
 
 
@@ -64,6 +66,11 @@ class Settings(Struct, kw_only=True):
     timeout_s: float = 300.0
     lock_clocks: str | None = None
     baseline: str | None = None
+    mode: Literal["time", "check", "once", "set-up"] = "time"  # how far each provider is taken
+    no_check: bool = False
+    sustained_s: float | None = None
+    breakdown: bool = False
+    trace: bool = False
 
 
 class Header(Struct, kw_only=True):
@@ -95,6 +102,40 @@ class Speedup(Struct, kw_only=True):
     verdict: Literal["baseline", "faster", "slower", "same", "inconclusive"]
 
 
+class CardState(Struct, kw_only=True):
+    sm_clock_mhz: float | None = None  # the median of the readings under load
+    sm_clock_range_mhz: tuple[float, float] | None = None
+    memory_clock_mhz: float | None = None
+    throttle_reasons: list[str] = []
+    power_w: float | None = None
+    temperature_c: float | None = None
+    other_processes: int | None = None
+
+
+class Sustained(Struct, kw_only=True):
+    seconds: float
+    time_s: float
+    watts: float | None = None
+    joules: float | None = None  # per call
+    card: CardState | None = None
+
+
+class KernelShare(Struct):
+    name: str
+    count: float  # launches per call
+    time_s: float  # per call
+    share: float
+
+
+class Activity(Struct):
+    """A kernel, copy or fill."""
+
+    name: str
+    stream: int
+    start_s: float  # after the call's first activity began
+    duration_s: float
+
+
 class Result(Struct, kw_only=True):
     file: str
     benchmark: str
@@ -117,7 +158,16 @@ class Result(Struct, kw_only=True):
     precision: str | None = None
     roofline: Roofline = field(default_factory=Roofline)
     speedup: Speedup | None = None  # worked out for each view, since the baseline is the reader's choice
+    disagreement: str | None = None  # between timers; worked out for each view too
     warnings: list[Caveat] = []
+    checked_against: str | None = None  # "the reference", or a provider's name
+    flags: dict[str, Any] = {}  # those that differ from the environment's
+    card: CardState | None = None
+    host_load: float | None = None
+    peak_memory_bytes: int | None = None
+    sustained: Sustained | None = None
+    kernels: list[KernelShare] | None = None
+    timeline: list[Activity] | None = None
     # Results arrive out of order, and a reader must be able to tell that a point is whole.
     point_index: int = 0
     provider_index: int = 0

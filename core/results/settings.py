@@ -7,8 +7,12 @@ from collections.abc import Iterable
 from ..errors import UsageError, choices_hint
 from .records import Settings
 
-TIMERS = ("event", "graph", "wall")
+TIMERS = ("event", "graph", "kernel", "graph-kernel", "wall")
 CACHE_MODES = ("cold", "warm")
+
+
+def uses_profiler(timer: str) -> bool:
+    return timer.endswith("kernel")
 
 
 def check_timers(timers: Iterable[str]) -> None:
@@ -31,10 +35,21 @@ def checked(settings: Settings) -> Settings:
     check_timers(settings.timers)
     check_cache(settings.cache)
     check_device(settings.device)
-    amounts = {"ci": settings.ci, "budget": settings.budget_s, "timeout": settings.timeout_s}
+    amounts = {
+        "ci": settings.ci,
+        "budget": settings.budget_s,
+        "timeout": settings.timeout_s,
+        "sustained": settings.sustained_s,
+    }
     for name, amount in amounts.items():
-        if not 0 < amount < math.inf:
+        if amount is not None and not 0 < amount < math.inf:
             raise UsageError(f"{name} must be a number above 0, not {amount}.")
     if settings.samples is not None and (not isinstance(settings.samples, int) or settings.samples < 1):
         raise UsageError(f"samples must be a whole number, 1 or more, not {settings.samples}.")
+    if settings.mode == "check" and settings.no_check:
+        raise UsageError("--check-only and --no-check leave nothing to do. Give one of them.")
+    if settings.mode != "time" and (settings.sustained_s or settings.trace):
+        raise UsageError(
+            "--check-only and --once time nothing, so --sustained and --trace have no use. Leave them out."
+        )
     return settings

@@ -1,14 +1,16 @@
 """A run in words, the same in the terminal and in Markdown."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from .records import Caveat, Device, Result, Run
-from .text import counted, duration, significant
+from .text import counted, duration, significant, size
 
 UNKNOWN = "-"
 SET_UP = "(set-up)"
+_LONGEST_KERNEL_NAME = 56
 
 
 def heading(run: Run) -> list[str]:
@@ -16,27 +18,24 @@ def heading(run: Run) -> list[str]:
     lines = []
     for device in run.environment.devices:
         results = [result for result in run.results if result.device == device.id]
-        lines += [_device_line(device), *_peaks_line(device, results)]
+        lines += [_device_line(device, results), *_peaks_line(device, results)]
     timed = [result for result in run.results if result.median_s is not None] or run.results
     versions = [
         f"{name} {run.environment.versions[name]}" for name in ("torch", "triton") if name in run.environment.versions
     ]
-    if timed:
+    if timed and run.settings.mode == "time":
         timers = ", ".join(dict.fromkeys(result.timer for result in timed))
         caches = ", ".join(dict.fromkeys(result.cache for result in timed))
         versions.insert(0, f"timer: {timers} · cache: {caches}")
     return [*lines, " · ".join(versions)]
 
 
-def _device_line(device: Device) -> str:
+def _device_line(device: Device, results: list[Result]) -> str:
     if device.id == "cpu":
         return f"CPU: {device.name}" + (f", {counted(device.threads, 'thread')}" if device.threads else "")
-    if device.locked_mhz:
-        clocks = f"clock locked at {device.locked_mhz:.0f} MHz"
-    elif device.sm_clock_mhz:
-        clocks = f"clock not locked, {device.sm_clock_mhz:.0f} MHz at the start"
-    else:
-        clocks = "clock unknown"
+    clocks = f"clock locked at {device.locked_mhz:.0f} MHz" if device.locked_mhz else "clock not locked"
+    if seen := [mhz for result in results if result.card for mhz in result.card.sm_clock_range_mhz or ()]:
+        clocks += f", ran at {min(seen):.0f}" + (f" to {max(seen):.0f}" if max(seen) > min(seen) else "") + " MHz"
     return f"{device.name} ({device.id}) · {clocks}"
 
 
@@ -106,6 +105,55 @@ def provider_text(result: Result) -> str:
     return result.provider or SET_UP
 
 
+def outcome_text(result: Result) -> str | None:
+    """What stands in place of a time, or beside a wrong one."""
+    if result.status != "ok":
+        return f"{result.status}: {result.message}"
+    if result.median_s is not None:
+        return None
+    if any(warning.code == "differs" for warning in result.warnings):
+        return f"differs from {result.checked_against}"
+    return f"agrees with {result.checked_against}" if result.checked_against else "ran"
+
+
+def details(result: Result, breakdown: bool) -> list[str]:
+    """Further lines on one result."""
+    lines = []
+    if sustained := result.sustained:
+        parts = [f"{duration(sustained.time_s)} a call"]
+        if sustained.watts and sustained.joules:
+            parts += [f"{sustained.watts:.0f} W", f"{significant(sustained.joules * 1e3)} mJ a call"]
+        elif sustained.card:
+            parts.append("power unknown")
+        if sustained.card and sustained.card.sm_clock_mhz:
+            parts.append(f"{sustained.card.sm_clock_mhz:.0f} MHz")
+        lines.append(f"sustained for {sustained.seconds:g} s, warm: {', '.join(parts)}")
+    if breakdown and result.kernels is not None:
+        lines += [
+            f"{kernel.share:4.0%} {duration(kernel.time_s):>8} {kernel.count:3g}× {kernel_name(kernel.name)}"
+            for kernel in result.kernels
+        ]
+        if result.peak_memory_bytes is not None:
+            lines.append(f"peak extra memory: {size(result.peak_memory_bytes)}")
+    return [*lines, *filter(None, [result.disagreement])]
+
+
+def kernel_name(name: str) -> str:
+    """Without the namespaces and types that fill a screen. The run file has it whole."""
+    if "::" not in name:
+        return name if len(name) <= _LONGEST_KERNEL_NAME else name[: _LONGEST_KERNEL_NAME - 3] + "..."
+    words = re.findall(r"\w+", re.sub(r"(\w+|\(anonymous namespace\))::|^void ", "", name))
+    functor = next(
+        (
+            word
+            for word in words[1:]
+            if re.search("functor|kernel|op", word, re.IGNORECASE) and "gpu_kernel" not in word
+        ),
+        None,
+    )
+    return kernel_name(f"{words[0]}<{functor}>" if functor else words[0])
+
+
 def footnotes(results: Iterable[Result]) -> dict[tuple[str, str], int]:
     """The number of each distinct warning, in order of appearance."""
     distinct = dict.fromkeys(footnote_key(warning) for result in results for warning in result.warnings)
@@ -122,6 +170,9 @@ def legend(results: list[Result]) -> list[str]:
     if counts:
         span = f"{min(counts):,}" + (f" to {max(counts):,}" if max(counts) > min(counts) else "")
         lines.append(f"Times are medians of {span} samples; ± is the 95% interval of the median.")
+    if standards := {result.checked_against == "the reference" for result in results if result.checked_against}:
+        names = ["the reference" if is_reference else "the first provider" for is_reference in sorted(standards)]
+        lines.append(f"Outputs were compared with {' or '.join(names)}.")
     if any(result.speedup and result.speedup.verdict == "inconclusive" for result in results):
         lines.append('"same?": the intervals overlap, but are too wide to tell.')
     if any(result.median_s is not None and result.flops is None and result.bytes is None for result in results):

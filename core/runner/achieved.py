@@ -13,14 +13,10 @@ _BENCHMARKS = Path(__file__).with_name("achieved_benchmarks.py")
 
 def measure_achieved(device: str) -> Peaks:
     """The best median over a few sizes. The CPU's are stored, as the roof of later runs."""
-    station = Station(Load([(str(_BENCHMARKS), _BENCHMARKS.name)], Settings(device=device, budget_s=0.3)))
-    try:
-        station.start()
+    with Station(Load([(str(_BENCHMARKS), _BENCHMARKS.name)], Settings(device=device, budget_s=0.3))) as station:
         points = station.plan()
         found = station.describe().device
         results = [result for point in points for result in station.measure(point)]
-    finally:
-        station.stop()
     peaks = Peaks(name=found.name, source="measured with PyTorch's copy and matmul", l2_bytes=found.cache_bytes)
     for result in results:
         if result.bytes_per_s:

@@ -80,3 +80,18 @@ def flags_restored() -> Iterator[Flags]:
         yield flags
     finally:
         apply_flags(flags)
+
+
+_AT_START = current_flags()
+
+
+def flags_at_start() -> Flags:
+    return {name: _plain(value) for name, value in _AT_START.items()}
+
+
+def flag_changes(flags: Flags) -> Flags:
+    return {name: _plain(value) for name, value in flags.items() if value != _AT_START[name]}
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, torch.dtype | torch.device) else value

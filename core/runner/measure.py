@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..analysis.disagreement import with_disagreements
 from ..analysis.speedup import with_speedups
 from ..errors import DeviceError
 from ..results.records import Result, Settings
@@ -44,6 +45,8 @@ def measure(
     budget: float = _DEFAULTS.budget_s,
     samples: int | None = None,
     baseline: str | None = None,
+    check: bool = True,
+    sustained: float | None = None,
 ) -> list[Result]:
     """Times a callable, a dict of callables, a `Case` or a whole benchmark. A failure is a result, not an exception.
 
@@ -64,8 +67,10 @@ def measure(
         ci=ci,
         budget_s=budget,
         samples=samples,
+        no_check=not check,
+        sustained_s=sustained,
     )
-    return with_speedups(measure_benchmark(benchmark, checked(settings)), baseline)
+    return with_disagreements(with_speedups(measure_benchmark(benchmark, checked(settings)), baseline))
 
 
 def measure_benchmark(benchmark: Benchmark, settings: Settings) -> list[Result]:

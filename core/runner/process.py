@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from typing import IO
 
@@ -33,8 +33,24 @@ class WorkerGone(Exception):
         self.timed_out = timed_out
 
 
+class Reaper:
+    """Kills a process group when told to, or when this process ends in any way."""
+
+    def __init__(self, group: int):
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER, "gpubench-reaper", str(group)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def reap(self) -> None:
+        self._process.communicate()
+
+
 class WorkerProcess:
-    def __init__(self, interactive: bool, on_output: Callable[[str], None] | None):
+    def __init__(self, interactive: bool, on_output: Callable[[str], None] | None, variables: Mapping[str, str]):
         """What the worker prints goes to `on_output` line by line, or else straight to standard error."""
         ours, theirs = socket.socketpair()
         self._dump = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
@@ -45,16 +61,11 @@ class WorkerProcess:
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if on_output else 2,
                 stderr=subprocess.STDOUT,
+                env={**os.environ, **variables},
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        self._reaper = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER, "gpubench-reaper", str(self._process.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._reaper = Reaper(self._process.pid)
         self._connection = Connection(ours.detach())
         self._pump = None
         if on_output:
@@ -104,7 +115,7 @@ class WorkerProcess:
             for descendant in descendants:
                 with contextlib.suppress(psutil.Error):
                     descendant.kill()
-            self._reaper.communicate()
+            self._reaper.reap()
             with contextlib.suppress(subprocess.TimeoutExpired):  # a wedged driver can hold a killed process
                 self._process.wait(4 * _GRACE_S)
             if self._pump:

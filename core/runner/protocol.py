@@ -1,8 +1,12 @@
 """What the supervisor and a worker say to each other."""
 
+from typing import Any
+
 from msgspec import Struct
 
+from ..hardware.capabilities import Finding
 from ..results.records import Device, Params, Result, Settings, point_key
+from ..results.verdict import Verdict
 
 
 class PlannedPoint(Struct, kw_only=True):
@@ -49,6 +53,26 @@ class Measure(Struct, tag=True):
 
     point: PlannedPoint
     failed: list[tuple[str, str]] = []  # provider and timer of what must not be tried again
+    # The profiler slows every later launch of its process, so its timers wait until all other rows are done.
+    profile: bool = False
+
+
+class Probe(Struct, tag=True):
+    """Answered by Found."""
+
+    capability: str
+
+
+class SelfTest(Struct, tag=True):
+    """Answered by Trials."""
+
+
+class Found(Struct, tag=True):
+    finding: Finding
+
+
+class Trials(Struct, tag=True):
+    trials: list[Verdict]
 
 
 class Plan(Struct, tag=True):
@@ -58,6 +82,8 @@ class Plan(Struct, tag=True):
 class Description(Struct, tag=True):
     device: Device
     versions: dict[str, str]
+    triton_fingerprint: str | None
+    flags: dict[str, Any]
 
 
 class Step(Struct, tag=True):
@@ -85,5 +111,5 @@ class Refusal(Struct, tag=True):
     exit_status: int
 
 
-Request = Load | Describe | Measure
-Reply = Plan | Description | Step | Finished | Done | Refusal
+Request = Load | Describe | Measure | Probe | SelfTest
+Reply = Plan | Description | Step | Finished | Done | Found | Trials | Refusal

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from ..analysis.roofline import Arithmetic
-from ..results.records import Result
+from ..results.records import Caveat, Result
 from ..suite.case import Case, Function
+from ..timing.streams import covering
 from ..timing.timer import Call
 from .attempts import Attempts
 from .flags import Flags, apply_flags
@@ -23,7 +26,12 @@ class Provider:
     definition: str | None
     attempts: Attempts
     rows: list[Result]  # one for each timer that is still to give a result
+    leading_timer: str  # whose row gets what is measured once for all
+    # What vetting finds:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    restore: Callable[[], None] | None = None  # puts back the inputs that a call changes
+    streams: set[torch.cuda.Stream] = field(default_factory=set)  # other than the timed one
+    saw_gpu_work: bool = False
 
     @functools.cached_property
     def run(self) -> Function:
@@ -34,9 +42,17 @@ class Provider:
 
     @property
     def call(self) -> Call:
-        return Call(self.run, self.prepare if self.case.reset or self.case.grad_to_none else None)
+        needs_preparing = self.restore or self.case.reset or self.case.grad_to_none is not None
+        return Call(
+            covering(self.run, self.streams) if self.streams else self.run, self.prepare if needs_preparing else None
+        )
 
     def prepare(self) -> None:
+        if self.restore:
+            self.restore()
+        self.reset()
+
+    def reset(self) -> None:
         for tensor in self.case.grad_to_none or ():
             tensor.grad = None
         if self.case.reset:
@@ -46,12 +62,20 @@ class Provider:
         self.prepare()
         return self.run()
 
+    def warn(self, warning: Caveat) -> None:
+        for row in self.rows:
+            row.warnings.append(warning)
+
     @contextlib.contextmanager
     def attempt(self, doing: str, row: Result | None = None) -> Iterator[None]:
         """A failure costs `row`, or with none given all of this provider's rows."""
         at_stake = list(self.rows) if row is None else [row]
         with self.attempts.of(f"{doing} {self.name}", at_stake, self.definition):
             apply_flags(self.flags)
-            yield
+            try:
+                yield
+            finally:
+                if self.restore:  # the next provider may share these inputs
+                    self.restore()
         if not at_stake:
             self.rows = [other for other in self.rows if row is not None and other is not row]

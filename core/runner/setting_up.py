@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ..errors import UsageError
 from ..results.records import Result, Settings
+from ..results.settings import uses_profiler
 from ..suite.axes import Choice
 from ..suite.benchmark import Point
 from ..suite.case import Case, Function, as_case
@@ -64,12 +65,17 @@ class SetUp:
     def _provider(self, name: str, function: Function, case: Case, index: int, count: int) -> Provider:
         definition = definition_of(function) or definition_of(self.point.benchmark.function)
         rows = self._rows(name, index, count, case)
-        return Provider(name, function, case, current_flags(), definition, self.attempts, rows)
+        return Provider(name, function, case, current_flags(), definition, self.attempts, rows, self._timers(case)[0])
+
+    def _timers(self, case: Case | None) -> list[str]:
+        wanted: list[str | None] = [*self.settings.timers] or [case.timer if case else None]
+        if (self.settings.breakdown or self.settings.trace) and not any(uses_profiler(name or "") for name in wanted):
+            wanted.append("kernel")  # only the profiler sees kernels
+        timers = list(dict.fromkeys(map(self.attempts.backend.timer_for, wanted)))
+        return timers if self.settings.mode == "time" else timers[:1]
 
     def _rows(self, provider: str, index: int, count: int, case: Case | None) -> list[Result]:
-        backend = self.attempts.backend
-        wanted: list[str | None] = [*self.settings.timers] or [case.timer if case else None]
-        timers = dict.fromkeys(map(backend.timer_for, wanted))
+        backend, timers = self.attempts.backend, self._timers(case)
         cache = self.settings.cache or (case.cache if case else None) or backend.default_cache
         row = replace(
             self.blank, provider=provider, provider_index=index, cache=cache, point_results=count * len(timers)

@@ -1,13 +1,15 @@
 """One device and its worker, which is replaced whenever it dies."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ..errors import GpubenchError, UsageError
+from ..hardware.capabilities import Finding
 from ..results.records import Result, Status
+from ..results.verdict import Verdict
 from .failures import describe_death
 from .process import WorkerGone, WorkerProcess
 from .protocol import (
@@ -15,31 +17,45 @@ from .protocol import (
     Description,
     Done,
     Finished,
+    Found,
     Load,
     Measure,
     Plan,
     PlannedPoint,
+    Probe,
     Refusal,
     Reply,
     Request,
+    SelfTest,
     Step,
+    Trials,
 )
 
-Answer = TypeVar("Answer", Plan, Description)
+Answer = TypeVar("Answer", Plan, Description, Found, Trials)
 _OUR_STEPS_S = 300.0  # importing torch from a cold network disk is slow, whatever --timeout says
 
 
 class Station:
-    def __init__(self, load: Load, on_output: Callable[[str], None] | None = None):
+    def __init__(
+        self, load: Load, on_output: Callable[[str], None] | None = None, variables: Mapping[str, str] | None = None
+    ):
+        self._variables = variables or {}
         self._load = load
         self._on_output = on_output
         self._process: WorkerProcess | None = None
         self._step = Step("starting", ours=True)
         self.offered_providers: dict[str, None] = {}
 
+    def __enter__(self) -> "Station":
+        self.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.stop(gently=error is None)
+
     def start(self) -> None:
         """Returns at once, so that the caller can get ready while torch is imported."""
-        self._process = WorkerProcess(self._load.debug, self._on_output)
+        self._process = WorkerProcess(self._load.debug, self._on_output, self._variables)
         self._send(self._load, "starting")
 
     def plan(self) -> list[PlannedPoint]:
@@ -50,13 +66,26 @@ class Station:
         self._send(Describe(), "opening the device")
         return self._answer(Description)
 
-    def measure(self, point: PlannedPoint, known: Iterable[Result] = ()) -> Iterator[Result]:
+    def probe(self, capability: str) -> Finding:
+        self._revive()
+        self._send(Probe(capability), f"trying {capability}")
+        try:
+            return self._answer(Found).finding
+        except GpubenchError as error:
+            self.stop()
+            return Finding(capability, False, str(error))
+
+    def selftest(self) -> list[Verdict]:
+        self._send(SelfTest(), "testing itself")
+        return self._answer(Trials).trials
+
+    def measure(self, point: PlannedPoint, known: Iterable[Result] = (), profile: bool = False) -> Iterator[Result]:
         """The point's results, less the `known` ones. After a crash, the other providers start again without it."""
         settled = {(result.provider, result.timer): result for result in known}
         while not is_whole(list(settled.values())):
             before = len(settled)
             failed = [key for key, result in settled.items() if result.status != "ok"]
-            for result in self._try(Measure(point, failed)):
+            for result in self._try(Measure(point, failed, profile)):
                 if settled.setdefault((result.provider, result.timer), result) is result:
                     yield result
             if self._process is not None or len(settled) == before:
@@ -67,10 +96,13 @@ class Station:
         if process:
             process.stop(gently)
 
-    def _try(self, request: Measure) -> Iterator[Result]:
+    def _revive(self) -> None:
         if self._process is None:
             self.start()
             self.plan()
+
+    def _try(self, request: Measure) -> Iterator[Result]:
+        self._revive()
         self._send(request, "preparing a point")
         try:
             while isinstance(reply := self._receive(), Finished):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Protocol
 from ..errors import DeviceError, UsageError
 from ..results.records import FAILED, Environment, Header, Result, Run, Settings
 from ..results.runfile import RunWriter
+from ..results.settings import uses_profiler
 from ..suite.discovery import find_files
 from ..suite.selection import check_providers
 from .protocol import Description, Load, PlannedPoint
@@ -37,16 +38,10 @@ class Supervisor:
     on_output: Callable[[str], None] | None = None
     run: Run | None = None  # what is done so far, which is all that an interrupted caller has
 
-    @contextlib.contextmanager
-    def started(self) -> Iterator[Station]:
+    def started(self) -> Station:
+        """A context manager."""
         files = find_files(os.path.join(self.directory, path) for path in self.settings.paths)
-        station = Station(Load([(file.path, file.name) for file in files], self.settings, self.debug), self.on_output)
-        try:
-            station.start()
-            yield station
-            station.stop(gently=True)
-        finally:
-            station.stop()
+        return Station(Load([(file.path, file.name) for file in files], self.settings, self.debug), self.on_output)
 
     def measure(self, station: Station, path: Path, observer: Observer, earlier: Run | None = None) -> None:
         """Writes to `path` as results arrive. With `earlier`, which `path` holds, only what that lacks."""
@@ -59,7 +54,7 @@ class Supervisor:
             header = Header(environment=_environment(description), settings=self.settings, points=len(points))
             if earlier:
                 _check_resumable(earlier, header, points)
-            if description.device.id == "cpu":
+            if description.device.id == "cpu" and self.settings.mode == "time":
                 observer.notice(_cpu_notice(self.settings))
             writer = stack.enter_context(RunWriter(path, None if earlier else header))
             self.run = earlier or Run(environment=header.environment, settings=self.settings, points=len(points))
@@ -76,17 +71,22 @@ class Supervisor:
         known: dict[str, list[Result]] = defaultdict(list)
         for result in run.results:
             known[result.point_key].append(result)
-        waiting = [point for point in points if not is_whole(known.get(point.key, []))]
-        observer.planned(len(points), len(points) - len(waiting))
-        for point in waiting:
-            observer.starting(point)
-            for result in station.measure(point, known.get(point.key, [])):
-                writer.append(result)
-                run.results.append(result)
-                if self.fail_fast and result.status in FAILED:
-                    station.stop()
-                    return False
-            observer.finished(point)
+        timers = self.settings.timers
+        profiler_only = timers and all(map(uses_profiler, timers)) and run.environment.devices[0].id != "cpu"
+        for profile in (True,) if profiler_only else (False, True):
+            waiting = [point for point in points if not is_whole(known[point.key])]
+            if waiting or not profile:
+                observer.planned(len(points), len(points) - len(waiting))
+            for point in waiting:
+                observer.starting(point)
+                for result in station.measure(point, known[point.key], profile):
+                    writer.append(result)
+                    run.results.append(result)
+                    known[point.key].append(result)
+                    if self.fail_fast and result.status in FAILED:
+                        station.stop()
+                        return False
+                observer.finished(point)
         return True
 
     def _lock(self, stack: contextlib.ExitStack, description: Description, observer: Observer) -> None:
@@ -108,6 +108,8 @@ def _environment(description: Description) -> Environment:
         directory=os.getcwd(),
         platform=f"{platform.system()} {platform.release()} {platform.machine()}",
         versions=description.versions,
+        triton_fingerprint=description.triton_fingerprint,
+        flags=description.flags,
         devices=[description.device],
     )
 
@@ -115,7 +117,8 @@ def _environment(description: Description) -> Environment:
 def _cpu_notice(settings: Settings) -> str:
     text = "Timing the CPU" if settings.device == "cpu" else "No GPU was found, so the CPU is timed"
     unused = [timer for timer in settings.timers if timer != "wall"]
-    return f"{text}, with the wall timer{f' in place of {unused[0]}' if unused else ''}."
+    text += f", with the wall timer{f' in place of {unused[0]}' if unused else ''}."
+    return text + " The CPU has no kernels to list or trace." * (settings.breakdown or settings.trace)
 
 
 def _check_resumable(earlier: Run, now: Header, points: list[PlannedPoint]) -> None:

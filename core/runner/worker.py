@@ -18,7 +18,10 @@ from msgspec.structs import replace
 
 from .. import __version__
 from ..errors import GpubenchError, UsageError
+from ..hardware.capabilities import probe
+from ..hardware.fingerprint import triton_fingerprint
 from ..results.records import Result, Settings
+from ..results.settings import uses_profiler
 from ..suite.benchmark import Benchmark, Point
 from ..suite.loader import Loader
 from ..suite.selection import select_points
@@ -26,7 +29,7 @@ from ..suite.skipping import Skipped, measured_device
 from ..timing.backend import Backend, open_backend
 from .attempts import DeviceLost
 from .failures import describe_error
-from .flags import Flags, apply_flags, current_flags, flags_restored
+from .flags import Flags, apply_flags, current_flags, flags_at_start, flags_restored
 from .isolation import forget_compiled_code, seed_everything
 from .point import measure_point
 from .protocol import (
@@ -34,14 +37,18 @@ from .protocol import (
     Description,
     Done,
     Finished,
+    Found,
     Load,
     Measure,
     Plan,
     PlannedPoint,
+    Probe,
     Refusal,
     Reply,
     Request,
+    SelfTest,
     Step,
+    Trials,
 )
 
 
@@ -66,9 +73,17 @@ class Worker:
                     case Load():
                         self._send(self._load(request))
                     case Describe():
-                        self._send(Description(self._backend().describe(), _versions()))
+                        self._send(
+                            Description(self._backend().describe(), _versions(), triton_fingerprint(), flags_at_start())
+                        )
                     case Measure():
                         self._send(self._measure(request))
+                    case Probe():
+                        self._send(Found(probe(request.capability, self._backend().device)))
+                    case SelfTest():
+                        from .selftest import run_selftest
+
+                        self._send(Trials(run_selftest(self._backend())))
             except GpubenchError as error:
                 self._send(Refusal(str(error), error.exit_status))
 
@@ -155,8 +170,13 @@ class Worker:
         self._loader.enter(path)
         apply_flags(flags)
         forget_compiled_code()
+        point = self._points[planned.key]
+
+        def is_due(timer: str) -> bool:
+            return uses_profiler(timer) == request.profile
+
         try:
-            return Done(measure_point(self._points[planned.key], blank, self._settings, backend, self, request.failed))
+            return Done(measure_point(point, blank, self._settings, backend, self, request.failed, is_due))
         except DeviceLost:
             return Done(device_lost=True)
         finally:

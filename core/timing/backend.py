@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import UsageError
+from ..hardware.telemetry import HostLoad
 from ..results.records import Device
 from .timer import Call, Timer
 
@@ -20,6 +21,10 @@ class Backend(ABC):
     device: str
     default_cache: str
     least_warmup_s: float
+    uuid: str | None = None
+
+    def __init__(self) -> None:
+        self.host_load = HostLoad()
 
     @abstractmethod
     def describe(self) -> Device:
@@ -38,6 +43,10 @@ class Backend(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def queue_timed(self, work: Callable[[], Any]) -> Callable[[], float]:
+        """Starts `work`, and gives a function that waits for it and returns its seconds."""
 
     def selected(self, timers: list[str]) -> AbstractContextManager[Any]:
         """Makes current the device, and the stream on which these timers need the set-up to have run."""

@@ -8,8 +8,14 @@ from typing import Any
 
 import torch
 
+from ..errors import GpubenchError
 
-class NotCapturable(Exception):
+
+class NotCapturable(GpubenchError):
+    pass
+
+
+class EmptyGraph(NotCapturable):
     pass
 
 

@@ -1,5 +1,6 @@
 """The CPU as the measured device."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ class CpuBackend(Backend):
     least_warmup_s = 0.01
 
     def __init__(self) -> None:
+        super().__init__()
         self._described: dict[int, Device] = {}
         self._flush: Callable[[], Any] | None = None
 
@@ -44,6 +46,13 @@ class CpuBackend(Backend):
     def flush(self) -> Callable[[], Any]:
         self._flush = self._flush or make_flush("cpu", self.describe().cache_bytes)
         return self._flush
+
+    def queue_timed(self, work: Callable[[], Any]) -> Callable[[], float]:
+        began = time.perf_counter()
+        work()
+        self.synchronize()
+        seconds = time.perf_counter() - began
+        return lambda: seconds
 
     def synchronize(self) -> None:
         # Code that names "cuda" itself would otherwise be timed for its launches alone.

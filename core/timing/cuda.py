@@ -14,10 +14,12 @@ from ..hardware.locks import current_lock
 from ..hardware.nvml import read_clocks
 from ..hardware.peaks import device_peaks
 from ..results.records import Device
+from ..results.settings import uses_profiler
 from .backend import Backend
 from .event import EventTimer
 from .flush import make_flush
 from .graph import GraphTimer
+from .kernel import KernelTimer
 from .stopwatch import Stopwatch, spin
 from .timer import Call, Timer
 from .wall import WallTimer
@@ -34,9 +36,11 @@ class CudaBackend(Backend):
     def __init__(self, index: int):
         if torch.version.hip:
             raise DeviceError("ROCm devices are not supported. Use --device cpu.")
+        super().__init__()
         self.device = f"cuda:{index}"
         self._index = index
         self._facts = cuda_devices()[index]
+        self.uuid = self._facts.uuid
         self._clock_hz = torch.cuda.get_device_properties(index).clock_rate * 1e3
         self._flush: Callable[[], Any] | None = None
 
@@ -73,6 +77,8 @@ class CudaBackend(Backend):
     def make_timer(self, name: str, call: Call, flush: Callable[[], Any] | None) -> Timer:
         if name == "wall":
             return WallTimer(call, flush, self.synchronize)
+        if uses_profiler(name):
+            return KernelTimer(call, flush, self.stopwatch, graph=name == "graph-kernel")
         return {"event": EventTimer, "graph": GraphTimer}[name](call, flush, self.stopwatch)
 
     def flush(self) -> Callable[[], Any]:
@@ -81,6 +87,19 @@ class CudaBackend(Backend):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self._index)
+
+    def queue_timed(self, work: Callable[[], Any]) -> Callable[[], float]:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        work()
+        end.record()
+
+        def seconds() -> float:
+            end.synchronize()
+            self.stopwatch.note_use()
+            return float(start.elapsed_time(end)) / 1e3
+
+        return seconds
 
     def needs_own_stream(self, timers: list[str]) -> bool:
         # The default stream cannot be captured. It is kept otherwise, as many extensions launch on no other.
@@ -105,5 +124,6 @@ class CudaBackend(Backend):
                 self.flush()()
             spin_s = self.stopwatch.time(lambda: spin(int(_WAKE_STEP_S * self._clock_hz)), 1e-4).device_s
             if elapsed_s + spin_s >= _LEAST_WAKE_S and spin_s > 0.995 * previous_s:
-                return
+                break
             previous_s = spin_s
+        self.stopwatch.measure_floor()  # which follows the clock

@@ -21,7 +21,7 @@ class EventTimer(Timer):
         self.prepare()
         self._ungated_host_s = stopwatch.time(call.run, 0).host_s
         self._gated = True
-        self.first_s = self._gated_sample()
+        self._gated_sample()  # learns whether a gate holds this call
 
     def take(self, count: int) -> list[float]:
         samples = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .capture import NotCapturable, capture
+from .capture import EmptyGraph, NotCapturable, capture
 from .event import EventTimer
 from .stopwatch import Stopwatch
 from .timer import Call, Timer
@@ -14,6 +14,23 @@ from .timer import Call, Timer
 _REPLAY_S = 1e-3  # long enough to drown the event pair
 _MOST_CALLS = 256
 _MOST_CAPTURE_S = 20e-3  # of host time
+
+
+def capture_one_call(call: Call, eager: EventTimer) -> torch.cuda.CUDAGraph:
+    if call.prepare:
+        call.prepare()
+    try:
+        graph = capture(call.run)  # even if no gate held it: it may only have overfilled the launch queue
+    except NotCapturable as error:
+        if eager.synchronizes:
+            error.args = (
+                "the call cannot be captured in a CUDA graph, since it waits for the device "
+                "(.item(), a copy to the host, or a shape that depends on values). Use --timer event.",
+            )
+        raise
+    if graph is None:
+        raise EmptyGraph("the captured CUDA graph is empty: the call launches nothing on the current stream.")
+    return graph
 
 
 class GraphTimer(Timer):
@@ -24,12 +41,8 @@ class GraphTimer(Timer):
     def __init__(self, call: Call, flush: Callable[[], Any] | None, stopwatch: Stopwatch):
         super().__init__(call, flush)
         eager = EventTimer(call, flush, stopwatch)
-        if eager.first_s is None:
-            raise NotCapturable(
-                "the call cannot be captured in a CUDA graph, since it waits for the device "
-                "(.item(), a copy to the host, or a shape that depends on values). Use --timer event."
-            )
-        call_s = min(eager.first_s, *eager.take(2))
+        capture_one_call(call, eager)  # beside a flush, a call that queues nothing would go unnoticed
+        call_s = min(eager.take(2))
         self.host_times = eager.host_times
         untimed_s = stopwatch.time(self.prepare, 0).device_s if flush or call.prepare else 0.0
         affordable = min(_MOST_CALLS, _MOST_CAPTURE_S / max(self.host_s or 0.0, 1e-9))
@@ -37,13 +50,6 @@ class GraphTimer(Timer):
         self.calls_per_sample = math.ceil(min(max(affordable, 16), wanted))
         self.tick_s = stopwatch.tick_s / self.calls_per_sample
 
-        # One call by itself first: beside a flush, a call that queues nothing would go unnoticed.
-        if call.prepare:
-            call.prepare()
-        if capture(call.run) is None:
-            raise NotCapturable(
-                "the captured CUDA graph is empty: the call launches nothing on the current stream. Use --timer event."
-            )
         whole = self._repeated(self.prepare, call.run)
         untimed = self._repeated(self.prepare) if flush or call.prepare else None
         assert whole is not None

@@ -31,7 +31,8 @@ class Stopwatch:
         self.time(lambda: None, 1e-6)  # events and kernels are made at first use, which may synchronize
         # Lengths that share no factor with any tick.
         self.tick_s = tick_of([self.time(lambda n=n: spin(997 + 613 * n), 1e-4).device_s for n in range(16)])  # type: ignore[misc]
-        self.floor_s = self._empty_pair()
+        self.floor_s = 0.0
+        self.measure_floor()
         self.last_used = -float("inf")
 
     def time(self, run: Callable[[], Any], gate_s: float) -> Reading:
@@ -46,10 +47,13 @@ class Stopwatch:
         self._end.record(stream)
         held = not self._start.query()
         self._end.synchronize()
-        self.last_used = time.monotonic()
+        self.note_use()
         return Reading(self._start.elapsed_time(self._end) / 1e3, host_s, held)
 
-    def _empty_pair(self) -> float:
+    def note_use(self) -> None:
+        self.last_used = time.monotonic()
+
+    def measure_floor(self) -> None:
         readings: list[float] = []
         gate_s = 1e-4
         while len(readings) < 15:
@@ -59,7 +63,7 @@ class Stopwatch:
                 readings.append(reading.device_s)
             else:
                 gate_s *= 2
-        return median(readings)
+        self.floor_s = median(readings)
 
 
 def tick_of(readings: list[float]) -> float:

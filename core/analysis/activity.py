@@ -1,0 +1,34 @@
+"""Sums over what the profiler saw on the card."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..results.records import Activity, KernelShare
+
+
+def busy_time(timeline: Sequence[Activity]) -> float:
+    """Overlapping work counts once, and gaps do not count."""
+    total_s = reached_s = 0.0
+    for activity in sorted(timeline, key=lambda activity: activity.start_s):
+        end_s = activity.start_s + activity.duration_s
+        total_s += max(0.0, end_s - max(activity.start_s, reached_s))
+        reached_s = max(reached_s, end_s)
+    return total_s
+
+
+def kernel_shares(timelines: Sequence[Sequence[Activity]]) -> list[KernelShare]:
+    """Means over the calls, longest first. Shares are of the sum, so that they add up to 1 under overlap too."""
+    durations: dict[str, list[float]] = defaultdict(list)
+    for timeline in timelines:
+        for activity in timeline:
+            durations[activity.name].append(activity.duration_s)
+    total_s = sum(map(sum, durations.values())) or 1.0
+    shares = [
+        KernelShare(name, len(times) / len(timelines), sum(times) / len(timelines), sum(times) / total_s)
+        for name, times in durations.items()
+    ]
+    return sorted(shares, key=lambda kernel: -kernel.time_s)
+
+
+def typical(timelines: Sequence[list[Activity]]) -> list[Activity]:
+    return sorted(timelines, key=busy_time)[len(timelines) // 2]

@@ -1,0 +1,1 @@
+"""Checks on a provider: its outputs, the inputs that it changes, and the sanitizer."""

@@ -1,0 +1,95 @@
+"""Copies of a call's inputs, to find by value what it changes and to put that back.
+
+All work is on the bytes of storages. So strides, offsets and aliasing need no care, NaN equals NaN, and autograd's
+version counters do not move, which keeps a retained backward pass valid.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+_WORDS = {8: torch.int64, 4: torch.int32, 1: torch.uint8}
+
+
+@dataclass(eq=False)
+class Span:
+    """The part of one storage that some inputs cover."""
+
+    tensors: dict[str, torch.Tensor]  # by path
+    live: torch.Tensor
+    saved: torch.Tensor
+
+    def as_saved(self, tensor: torch.Tensor) -> torch.Tensor:
+        """One of `tensors` with its earlier values."""
+        skipped = self.live.storage_offset() * self.live.element_size() // tensor.element_size()
+        return self.saved.view(tensor.dtype).as_strided(
+            tensor.shape, tensor.stride(), tensor.storage_offset() - skipped
+        )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is a strided view of real memory."""
+    ordinary = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    special = tensor.is_meta or tensor.is_nested or tensor.is_quantized
+    return ordinary and tensor.layout == torch.strided and not special
+
+
+def storage_key(tensor: torch.Tensor) -> tuple[torch.device, int]:
+    return tensor.device, tensor.untyped_storage().data_ptr()
+
+
+def take_spans(tensors: dict[str, torch.Tensor]) -> list[Span]:
+    """Raises torch.OutOfMemoryError."""
+    by_storage: dict[object, dict[str, torch.Tensor]] = defaultdict(dict)
+    for path, tensor in tensors.items():
+        if is_plain(tensor) and tensor.numel() and tensor.untyped_storage().nbytes():
+            by_storage[storage_key(tensor)][path] = tensor
+    with torch.inference_mode(False):
+        views = [(sharing, _words(list(sharing.values()))) for sharing in by_storage.values()]
+        return [Span(sharing, live, live.clone()) for sharing, live in views]
+
+
+def _words(tensors: list[torch.Tensor]) -> torch.Tensor:
+    """What they cover of their storage, in the widest integers that fit."""
+    widest = max(tensor.element_size() for tensor in tensors)
+    start = min(int(tensor.storage_offset()) * tensor.element_size() for tensor in tensors) // widest * widest
+    end = -(-max(map(_end_byte, tensors)) // widest) * widest
+    address = tensors[0].untyped_storage().data_ptr()
+    width = next(width for width in _WORDS if not (address % width or start % width or end % width))
+    words = torch.empty(0, dtype=_WORDS[width], device=tensors[0].device)
+    return words.set_(tensors[0].untyped_storage(), start // width, ((end - start) // width,), (1,))
+
+
+def _end_byte(tensor: torch.Tensor) -> int:
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (int(tensor.storage_offset()) + reach + 1) * tensor.element_size()
+
+
+def changed_spans(spans: Sequence[Span]) -> list[Span]:
+    """Waits once for each card, however many spans there are."""
+    changed = {span for span in spans if span.live.is_cpu and not torch.equal(span.live, span.saved)}
+    for group in _grouped((span for span in spans if not span.live.is_cpu), lambda span: span.live.device):
+        differs = torch.stack([span.live.ne(span.saved).any() for span in group]).tolist()
+        changed |= {span for span, differ in zip(group, differs, strict=True) if differ}
+    return [span for span in spans if span in changed]
+
+
+def restorer(spans: Iterable[Span]) -> Callable[[], None]:
+    """A function that puts the saved values back, in a few launches however many spans there are."""
+    groups = _grouped(spans, lambda span: (span.live.device, span.live.dtype))
+    pairs = [([span.live for span in group], [span.saved for span in group]) for group in groups]
+
+    def restore() -> None:
+        for live, saved in pairs:
+            torch._foreach_copy_(live, saved)
+
+    return restore
+
+
+def _grouped(spans: Iterable[Span], key: Callable[[Span], object]) -> list[list[Span]]:
+    groups: dict[object, list[Span]] = defaultdict(list)
+    for span in spans:
+        groups[key(span)].append(span)
+    return list(groups.values())

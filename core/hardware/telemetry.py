@@ -1,0 +1,95 @@
+"""The state of a card and of the host while a result is taken. Read between samples, never during one."""
+
+import os
+import time
+from statistics import median
+
+import psutil
+
+from ..results.records import CardState
+from . import nvml
+
+_IDLE = 0x1
+_READ_EVERY_S = 0.1
+_PROCESSES_EVERY_S = 1.0  # listing them takes milliseconds
+_LEAST_LOAD_WINDOW_S = 0.25  # the kernel counts in steps of 10 ms
+
+
+class CardWatch:
+    """Gathers readings for one result."""
+
+    def __init__(self, uuid: str):
+        self._uuid = uuid
+        self._clocks: list[float] = []
+        self._reasons = 0
+        self._read_at = time.monotonic()
+
+    def read_if_due(self) -> None:
+        if time.monotonic() - self._read_at >= _READ_EVERY_S:
+            self._read()
+
+    def _read(self) -> float | None:
+        sm_mhz, memory_mhz = nvml.read_clocks(self._uuid)
+        reasons = nvml.read_reasons(self._uuid) or 0
+        if sm_mhz and not reasons & _IDLE:  # an idle card's clock and reasons say nothing of a busy one's
+            self._clocks.append(sm_mhz)
+            self._reasons |= reasons & nvml.THROTTLING
+        self._read_at = time.monotonic()
+        return memory_mhz
+
+    def state(self) -> CardState:
+        memory_mhz = self._read()
+        return CardState(
+            sm_clock_mhz=median(self._clocks) if self._clocks else None,
+            sm_clock_range_mhz=(min(self._clocks), max(self._clocks)) if self._clocks else None,
+            memory_clock_mhz=memory_mhz,
+            throttle_reasons=nvml.reason_names(self._reasons),
+            power_w=read_watts(self._uuid),
+            temperature_c=nvml.read(self._uuid, "nvmlDeviceGetTemperature", 0),
+            other_processes=other_processes(self._uuid),
+        )
+
+
+def read_watts(uuid: str) -> float | None:
+    milliwatts = nvml.read(uuid, "nvmlDeviceGetPowerUsage")
+    return None if milliwatts is None else milliwatts / 1e3
+
+
+def read_joules(uuid: str) -> float | None:
+    millijoules = nvml.read(uuid, "nvmlDeviceGetTotalEnergyConsumption")
+    return None if millijoules is None else millijoules / 1e3
+
+
+_listed: dict[str, tuple[float, int | None]] = {}
+
+
+def other_processes(uuid: str) -> int | None:
+    """For a caller that has a context on the card. Counted, since in a container the listed ids are not ours."""
+    listed_at, count = _listed.get(uuid, (-_PROCESSES_EVERY_S, None))
+    if time.monotonic() - listed_at >= _PROCESSES_EVERY_S:
+        processes = nvml.read(uuid, "nvmlDeviceGetComputeRunningProcesses")
+        count = len(processes) - 1 if processes else None  # a list without us in it is no list
+        _listed[uuid] = time.monotonic(), count
+    return count
+
+
+class HostLoad:
+    """The share of the machine's processors that other programs use."""
+
+    def __init__(self) -> None:
+        self._start = self._counters()
+        self._latest: float | None = None
+
+    def read(self) -> float | None:
+        """Over the time since the last reading, or the window before if that is too short to tell."""
+        now = self._counters()
+        wall_s, busy_s, own_s = (after - before for before, after in zip(self._start, now, strict=True))
+        if wall_s >= _LEAST_LOAD_WINDOW_S:
+            self._latest = round(min(1.0, max(0.0, busy_s - own_s) / wall_s / (os.cpu_count() or 1)), 2)
+            self._start = now
+        return self._latest
+
+    @staticmethod
+    def _counters() -> tuple[float, float, float]:
+        times = psutil.cpu_times()
+        return time.monotonic(), times.user + times.nice + times.system, time.process_time()

@@ -1,0 +1,26 @@
+"""`doctor` and `selftest`, seen from the supervisor."""
+
+import tempfile
+
+from ..hardware.capabilities import PROBES, Finding
+from ..results.records import Settings
+from ..results.settings import checked
+from ..results.verdict import Verdict
+from .protocol import Description, Load
+from .station import Station
+
+
+def examine(device: str | None) -> tuple[Description, list[Finding]]:
+    # An empty cache makes Triton really compile, and leaves the user's own as it was.
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        Station(Load([], checked(Settings(device=device))), variables={"TRITON_CACHE_DIR": cache}) as station,
+    ):
+        station.plan()
+        return station.describe(), [station.probe(name) for name in PROBES]
+
+
+def selftest(device: str | None) -> tuple[Description, list[Verdict]]:
+    with Station(Load([], checked(Settings(device=device)))) as station:
+        station.plan()
+        return station.describe(), station.selftest()

@@ -1,0 +1,42 @@
+"""One watched call, which tells a provider's arithmetic, its streams and its memory."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..timing.backend import Backend
+from ..timing.streams import StreamWatcher, watching_switches
+from ..work.arithmetic import ArithmeticWatcher
+from ..work.observe import Watcher, observe
+from .provider import Provider
+
+
+def inspect_call(provider: Provider, run: Callable[[], Any], backend: Backend, *watchers: Watcher) -> Any:
+    """Fills in `provider`, and gives what `run` returned."""
+    arithmetic = ArithmeticWatcher()
+    streams = None if backend.device == "cpu" else StreamWatcher()
+    if streams:
+        torch.cuda.reset_peak_memory_stats()
+        allocated = _allocated("current")
+    with watching_switches(streams.on_switch) if streams else contextlib.nullcontext():
+        try:
+            returned = observe(run, arithmetic, *filter(None, [streams]), *watchers)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:  # some code does not run while watched; if the error is its own, it comes again
+            returned = run()
+    case = provider.case
+    provider.arithmetic = arithmetic.conclusion((case.args, dict(case.kwargs or {})))
+    if case.precision:
+        provider.arithmetic = provider.arithmetic._replace(precision=case.precision, unit=None)
+    if streams:
+        provider.streams, provider.saw_gpu_work = streams.others, streams.saw_work
+        for row in provider.rows:
+            row.peak_memory_bytes = _allocated("peak") - allocated
+    return returned
+
+
+def _allocated(which: str) -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"][which])

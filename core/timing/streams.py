@@ -1,0 +1,103 @@
+"""Brings a call's work on other streams under the timer."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..work.observe import Launch, Watcher, tensors_in
+
+_LEFT_RUNNING_S = 40e-6  # far more than a wait for an idle device takes
+
+
+class StreamWatcher(Watcher):
+    """Of the current card."""
+
+    def __init__(self) -> None:
+        self._timed = torch.cuda.current_stream()
+        self.others: set[torch.cuda.Stream] = set()
+        self.saw_work = False
+
+    def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
+        launches = not getattr(operator, "is_view", False) and "empty" not in getattr(operator, "__name__", "")
+        if launches and any(tensor.is_cuda for tensor in tensors_in((args, returned))):
+            self._on_work()
+
+    def on_launch(self, launch: Launch) -> None:
+        self._on_work()
+
+    def on_switch(self, stream: torch.cuda.Stream) -> None:
+        if stream != self._timed:
+            self.others.add(stream)
+
+    def _on_work(self) -> None:
+        self.saw_work = True
+        self.on_switch(torch.cuda.current_stream())
+
+
+@contextlib.contextmanager
+def watching_switches(on_switch: Callable[[torch.cuda.Stream], None]) -> Iterator[None]:
+    """`torch.cuda.stream` goes through `set_stream` too."""
+    original = torch.cuda.set_stream
+
+    def set_stream(stream: torch.cuda.Stream) -> None:
+        original(stream)
+        if stream is not None:
+            on_switch(stream)
+
+    torch.cuda.set_stream = set_stream
+    try:
+        yield
+    finally:
+        torch.cuda.set_stream = original
+
+
+def covering(run: Callable[[], Any], known: set[torch.cuda.Stream]) -> Callable[[], Any]:
+    """`run`, with each stream that it uses made to start after the timed one has, and to end before it.
+
+    Otherwise such work would run while the gate is shut, or after the end event.
+    """
+
+    def covered() -> Any:
+        timed = torch.cuda.current_stream()
+        begun = timed.record_event()
+        used = {timed}
+
+        def fork(stream: torch.cuda.Stream) -> None:
+            if stream not in used:
+                used.add(stream)
+                stream.wait_event(begun)
+
+        for stream in known:
+            fork(stream)
+        try:
+            with watching_switches(fork):
+                return run()
+        finally:
+            torch.cuda.set_stream(timed)
+            for stream in used - {timed}:
+                timed.wait_stream(stream)
+
+    return covered
+
+
+def leaves_work_running(run: Callable[[], Any], prepare: Callable[[], Any]) -> bool:
+    """Whether the card is still busy once the timed stream is done: the sign of a stream that Python never saw."""
+    for _ in range(4):  # a pause of the host looks the same, but not every time
+        prepare()
+        run()
+        covered_s, left_s, idle_s = (
+            _seconds(wait) for wait in (torch.cuda.current_stream().synchronize, *[torch.cuda.synchronize] * 2)
+        )
+        # The longer the host has waited, the slower its next call is.
+        if left_s - idle_s < _LEFT_RUNNING_S + 0.2 * covered_s:
+            return False
+    return True
+
+
+def _seconds(wait: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    wait()
+    return time.perf_counter() - began

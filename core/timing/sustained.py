@@ -1,0 +1,61 @@
+"""`--sustained`: calls back to back, until the card has settled at the clock that it can keep up."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+from ..hardware.telemetry import CardWatch, read_joules, read_watts
+from ..results.records import Sustained
+from .backend import Backend
+from .timer import Call
+
+_BATCH_S = 0.005
+_MOST_IN_BATCH = 500
+_POWER_WINDOW_S = 1.0  # over which the driver averages
+_ENERGY_STEP_S = 0.1  # how often it may update its counter
+
+
+def sustain(call: Call, call_s: float, seconds: float, backend: Backend) -> Sustained:
+    """The figures are those of the second half. A reset is left out of the time, but not out of the energy."""
+    uuid = backend.describe().uuid
+    count = 1 if call.prepare else max(1, min(_MOST_IN_BATCH, int(_BATCH_S / max(call_s, 1e-9))))
+
+    def batch() -> None:
+        for _ in range(count):
+            call.run()
+
+    _keep_busy(call.prepare, batch, seconds / 2, backend)
+    watch = CardWatch(uuid) if uuid else None
+    began, joules_before = time.perf_counter(), read_joules(uuid) if uuid else None
+    times = _keep_busy(call.prepare, batch, seconds / 2, backend)
+    elapsed_s, joules_after = time.perf_counter() - began, read_joules(uuid) if uuid else None
+    watts = None
+    if joules_before is not None and joules_after is not None and elapsed_s >= 5 * _ENERGY_STEP_S:
+        watts = (joules_after - joules_before) / elapsed_s
+    elif uuid and elapsed_s >= _POWER_WINDOW_S:
+        watts = read_watts(uuid)
+    return Sustained(
+        seconds=seconds,
+        time_s=median(times) / count,
+        watts=watts or None,
+        joules=watts * elapsed_s / (len(times) * count) if watts else None,
+        card=watch.state() if watch else None,
+    )
+
+
+def _keep_busy(
+    prepare: Callable[[], Any] | None, batch: Callable[[], None], seconds: float, backend: Backend
+) -> list[float]:
+    """Seconds for each batch. The next ones are queued before one is waited for, so the device never rests."""
+    times: list[float] = []
+    queued: deque[Callable[[], float]] = deque()
+    end = time.perf_counter() + seconds
+    while not queued or time.perf_counter() < end:
+        if prepare:
+            prepare()
+        queued.append(backend.queue_timed(batch))
+        if len(queued) > 2:
+            times.append(queued.popleft()())
+    return times + [wait() for wait in queued]
