@@ -29,8 +29,16 @@ def _terminate(number: int, _frame: object) -> NoReturn:
     raise _Terminated(number)
 
 
-@click.command("run", short_help="Time the benchmarks in files or folders.")
-@click.argument("paths", nargs=-1, metavar="FILE|DIR...")
+class _WithScriptArguments(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["script_args"] = tuple(args[split + 1 :])
+        return rest
+
+
+@click.command("run", cls=_WithScriptArguments, short_help="Time the benchmarks in files or folders.")
+@click.argument("paths", nargs=-1, metavar="FILE|DIR... [-- SCRIPT ARGS]")
 @settings_options
 @click.option("--sudo", is_flag=True, help="With --lock-clocks: run nvidia-smi, alone, through sudo.")
 @click.option("--force", is_flag=True, help="With --lock-clocks: lock even under MIG.")
@@ -64,6 +72,7 @@ def command(
     """Time each provider of each benchmark, and show its share of the device's limits.
 
     Results go to a run file as they arrive: under .gpubench/, unless -o names a .jsonl.
+    A file with no gpubench.benchmark is run as a script written for triton.testing.
     """
     from gpubench.results.runfile import new_run_path, read_run
     from gpubench.runner.supervisor import Supervisor
@@ -97,7 +106,8 @@ def _list(supervisor: "Supervisor", output_format: str, outputs: tuple[Path, ...
     from .views.plan import plan_exports, plan_table
 
     with supervisor.started() as station:
-        points = station.plan()
+        planned = station.plan()
+        points = [each for point in planned for each in (station.list_script(point) if point.is_script else [point])]
     emit(lambda width: plan_table(points, width), plan_exports(points), output_format, outputs)
 
 
@@ -123,7 +133,7 @@ def _run(
         status = 128 + getattr(interrupt, "number", signal.SIGINT)
         notice("Interrupted.")
     finally:
-        if supervisor.run is not None:
+        if supervisor.run is not None and (supervisor.run.results or status):
             from .show_run import show_run
 
             show_run(supervisor.run, supervisor.settings.baseline, output_format, outputs, trace)

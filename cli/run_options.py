@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from gpubench.errors import UsageError
-from gpubench.results.records import Settings
+from gpubench.results.records import DEFAULT_BUDGET_S, Settings
 from gpubench.results.settings import CACHE_MODES, TIMERS, checked
 
 from .output import Command
@@ -39,7 +39,7 @@ _TIMING = (
         "budget_s",
         type=float,
         metavar="S",
-        help=f"Or for S seconds a result. Default: {_DEFAULTS.budget_s:g}.",
+        help=f"Or for S seconds a result. Default: {DEFAULT_BUDGET_S:g}.",
     ),
     click.option("--samples", type=int, metavar="N", help="Take exactly N samples."),
     click.option("--lock-clocks", metavar="base|max|MHZ", help="Hold the SM clock during the run."),

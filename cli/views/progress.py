@@ -7,6 +7,7 @@ from types import TracebackType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
+from gpubench.results.records import Result
 from gpubench.results.text import params_text, printable
 from gpubench.runner.protocol import PlannedPoint
 
@@ -44,6 +45,10 @@ class RunProgress:
 
     def starting(self, point: PlannedPoint) -> None:
         self._bar.update(self._task, description=printable(f"{point.benchmark} {params_text(point.params)}"))
+
+    def arrived(self, result: Result) -> None:
+        """All that shows of a script's progress, since its length is not known."""
+        self._bar.update(self._task, description=printable(f"{result.benchmark} {params_text(result.params)}"))
 
     def finished(self, point: PlannedPoint) -> None:
         self._done += 1

@@ -45,7 +45,7 @@ def warnings_for(result: Result, evidence: Evidence, device: Device) -> list[Cav
         return [NO_GPU_WORK]  # all else would be said of the timer, not of the call
     return [
         *_of_the_timer(result, evidence),
-        *_of_the_rates(result, device),
+        *rate_warnings(result, device),
         *card_warnings(result.card, device),
         *_of_the_samples(result, evidence),
     ]
@@ -86,7 +86,7 @@ def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
         yield Caveat("timer-floor", f"A fifth or more of this time is what the timer reads for an empty call. {advice}")
 
 
-def _of_the_rates(result: Result, device: Device) -> Iterator[Caveat]:
+def rate_warnings(result: Result, device: Device) -> Iterator[Caveat]:
     roof, peaks = result.roofline, device.peaks
     if peaks is None or not result.median_s or result.median_s < 0:
         return

@@ -38,9 +38,7 @@ class Sanitized(Struct, kw_only=True):
 def sanitize(settings: Settings, tool: str, on_start: Callable[[str, str], None]) -> list[Sanitized]:
     """One process for each provider of each file, since a summary is of a whole process."""
     files = {file.name: file.path for file in find_files(settings.paths)}
-    sanitizer = sanitizer_path()
-    if sanitizer is None:
-        raise DeviceError("compute-sanitizer was not found. Install the CUDA toolkit, and put its bin folder on PATH.")
+    _executable()
     with Supervisor(replace(settings, mode="set-up")).started() as station:
         points = station.plan()
         if station.describe().device.id == "cpu":
@@ -58,51 +56,22 @@ def sanitize(settings: Settings, tool: str, on_start: Callable[[str, str], None]
             found.append(_unlaunched(blank, own))
         else:
             on_start(file, provider)
-            found.append(_run(blank, [sanitizer, "--tool", tool], files[file], settings))
+            found.append(_run(blank, tool, files[file], settings))
     return found
 
 
-def _run(blank: Sanitized, sanitizer: list[str], path: str, settings: Settings) -> Sanitized:
-    # PyTorch's probing calls fail on purpose, and would count as errors.
-    options = ["--error-exitcode", "99", "--target-processes", "all", "--report-api-errors", "no"]
+def _run(blank: Sanitized, tool: str, path: str, settings: Settings) -> Sanitized:
     chosen = [
         f"--provider={blank.provider}",
         f"--timeout={settings.timeout_s}",
         f"--device={settings.device or 'cuda'}",
     ]
     chosen += [argument for keyword in settings.keywords for argument in ("-k", keyword)]
-    chosen += [
-        argument for name, values in settings.params.items() for argument in ("-p", f"{name}={','.join(values)}")
-    ]
+    chosen += [part for name, values in settings.params.items() for part in ("-p", f"{name}={','.join(values)}")]
     with tempfile.TemporaryDirectory() as folder:
         run_path = Path(folder, "run.jsonl")
-        command = [
-            *sanitizer,
-            *options,
-            sys.executable,
-            "-m",
-            "gpubench",
-            "run",
-            path,
-            "--once",
-            *chosen,
-            "-o",
-            str(run_path),
-        ]
-        with subprocess.Popen(
-            command,
-            # In PyTorch's pool, an overrun lands in another tensor and goes unseen.
-            env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as process:
-            reaper = Reaper(process.pid)
-            try:
-                output = process.communicate()[0].decode(errors="replace")
-            finally:
-                reaper.reap()
+        command = [sys.executable, "-m", "gpubench", "run", path, "--once", *chosen, "-o", str(run_path)]
+        _, output = run_sanitized(command, tool, {})
         try:
             rows = read_run(run_path).run.results
         except UsageError:
@@ -110,16 +79,49 @@ def _run(blank: Sanitized, sanitizer: list[str], path: str, settings: Settings) 
     return judge(blank, output, rows)
 
 
+def _executable() -> str:
+    if path := sanitizer_path():
+        return path
+    raise DeviceError("compute-sanitizer was not found. Install the CUDA toolkit, and put its bin folder on PATH.")
+
+
+def run_sanitized(command: list[str], tool: str, variables: dict[str, str]) -> tuple[int, str]:
+    """The exit status, and all that was printed."""
+    # PyTorch's probing calls fail on purpose, and would count as errors.
+    options = ["--tool", tool, "--error-exitcode", "99", "--target-processes", "all", "--report-api-errors", "no"]
+    with subprocess.Popen(
+        [_executable(), *options, *command],
+        # In PyTorch's pool, an overrun lands in another tensor and goes unseen.
+        env={**os.environ, **variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        reaper = Reaper(process.pid)
+        try:
+            output = process.communicate()[0].decode(errors="replace")
+        finally:
+            reaper.reap()
+    return process.returncode, output
+
+
+def count_errors(output: str) -> int | None:
+    """None if there is no summary, which means that nothing was checked."""
+    counts = _ERRORS.findall(output) + _HAZARDS.findall(output)
+    return sum(map(int, counts)) if counts else None
+
+
 def judge(blank: Sanitized, output: str, rows: list[Result]) -> Sanitized:
     """Clean takes both a summary with no errors and a provider that really ran."""
-    counts = [int(count) for count in _ERRORS.findall(output) + _HAZARDS.findall(output)]
+    errors = count_errors(output)
     report = [line.removeprefix(_PREFIX).strip() for line in output.splitlines() if line.startswith(_PREFIX)]
     report = [
         line for line in report if line and not re.match("COMPUTE-SANITIZER|Host Frame|Saved host|.* SUMMARY:", line)
     ]
-    if sum(counts):
-        return replace(blank, status="errors", errors=sum(counts), message="\n".join(report[:_MOST_LINES]) or None)
-    if not counts:
+    if errors:
+        return replace(blank, status="errors", errors=errors, message="\n".join(report[:_MOST_LINES]) or None)
+    if errors is None:
         said = report[-1:] or output.strip().splitlines()[-1:]
         return replace(blank, message=" ".join(["the sanitizer gave no summary.", *said]))
     if not rows or any(row.status in FAILED for row in rows) or all(row.status == "skipped" for row in rows):

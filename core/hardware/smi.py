@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import DeviceError
@@ -74,15 +75,18 @@ class Smi:
 
     def status(self) -> Status:
         fields = "clocks.sm,clocks.max.sm,utilization.gpu,persistence_mode,mig.mode.current"
-        code, output = self._ask(f"--query-gpu={fields}", "--format=csv,noheader,nounits")
-        rows = _rows(output, len(fields.split(",")))
-        if code or not rows:
-            raise Refused(f"nvidia-smi cannot read {self.uuid}: {_gist(output)} Try `nvidia-smi -i {self.uuid}`.")
-        sm, highest, utilization, persistence, mig = rows[0]
+        sm, highest, utilization, persistence, mig = self.query(fields.split(","))
         modes = {"Enabled": True, "Disabled": False}
         return Status(
             _number(sm), _number(highest), bool(_number(utilization)), modes.get(persistence), mig == "Enabled"
         )
+
+    def query(self, fields: Sequence[str]) -> list[str]:
+        code, output = self._ask(f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
+        rows = _rows(output, len(fields))
+        if code or not rows:
+            raise Refused(f"nvidia-smi cannot read {self.uuid}: {_gist(output)} Try `nvidia-smi -i {self.uuid}`.")
+        return rows[0]
 
     def supported_clocks(self) -> dict[int, list[int]]:
         """The SM clocks at each memory clock. Empty if the card lists none."""

@@ -36,6 +36,8 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "sustained_time_s": lambda result: result.sustained and result.sustained.time_s,
     "sustained_watts": lambda result: result.sustained and result.sustained.watts,
     "sustained_joules": lambda result: result.sustained and result.sustained.joules,
+    "script_value": lambda result: result.script and result.script.value,
+    "script_label": lambda result: result.script and result.script.label,
     "warnings": lambda result: " ".join(warning.code for warning in result.warnings),
     "message": lambda result: result.message,
 }

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field, json
 
 FORMAT_VERSION = 1
+DEFAULT_BUDGET_S = 1.0
 
 Status = Literal["ok", "skipped", "wrong", "error", "crashed", "timeout"]
 FAILED: tuple[Status, ...] = ("wrong", "error", "crashed", "timeout")
@@ -54,6 +55,7 @@ class Settings(Struct, kw_only=True):
     """What was asked for. Null and empty values leave the choice to the case, and then to the device."""
 
     paths: list[str] = []
+    script_args: list[str] = []
     keywords: list[str] = []
     params: dict[str, list[str]] = {}
     providers: list[str] = []
@@ -61,7 +63,8 @@ class Settings(Struct, kw_only=True):
     timers: list[str] = []
     cache: str | None = None
     ci: float = 1.0
-    budget_s: float = 1.0
+    budget_s: float | None = None  # DEFAULT_BUDGET_S, or what a script gives `do_bench`
+    warmup_s: float | None = None  # at least
     samples: int | None = None
     timeout_s: float = 300.0
     lock_clocks: str | None = None
@@ -136,6 +139,15 @@ class Activity(Struct):
     duration_s: float
 
 
+class ScriptValue(Struct, kw_only=True):
+    """What a triton.testing script made of the time."""
+
+    value: float | str | None
+    low: float | None = None
+    high: float | None = None
+    label: str = ""
+
+
 class Result(Struct, kw_only=True):
     file: str
     benchmark: str
@@ -166,6 +178,7 @@ class Result(Struct, kw_only=True):
     host_load: float | None = None
     peak_memory_bytes: int | None = None
     sustained: Sustained | None = None
+    script: ScriptValue | None = None
     kernels: list[KernelShare] | None = None
     timeline: list[Activity] | None = None
     # Results arrive out of order, and a reader must be able to tell that a point is whole.

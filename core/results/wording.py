@@ -102,7 +102,7 @@ def speedup_text(result: Result) -> str:
 
 
 def provider_text(result: Result) -> str:
-    return result.provider or SET_UP
+    return result.provider or (SET_UP if result.benchmark else "(file)")
 
 
 def outcome_text(result: Result) -> str | None:
@@ -119,6 +119,13 @@ def outcome_text(result: Result) -> str | None:
 def details(result: Result, breakdown: bool) -> list[str]:
     """Further lines on one result."""
     lines = []
+    if result.status == "ok" and result.message:
+        lines.append(result.message)
+    # Where the work was recovered from it, the script's figure is in the table already.
+    if (script := result.script) and script.value is not None and result.work_source != "script":
+        lines.append(
+            f"script: {script.value if isinstance(script.value, str) else significant(script.value)} {script.label}"
+        )
     if sustained := result.sustained:
         parts = [f"{duration(sustained.time_s)} a call"]
         if sustained.watts and sustained.joules:
@@ -175,7 +182,11 @@ def legend(results: list[Result]) -> list[str]:
         lines.append(f"Outputs were compared with {' or '.join(names)}.")
     if any(result.speedup and result.speedup.verdict == "inconclusive" for result in results):
         lines.append('"same?": the intervals overlap, but are too wide to tell.')
-    if any(result.median_s is not None and result.flops is None and result.bytes is None for result in results):
+    if any(result.script and result.speedup for result in results):
+        lines.append("A script's lines are timed one after another, so drift can pass for a speed-up.")
+    if any(result.work_source == "script" for result in results):
+        lines.append("Work is recovered from the script's own rates.")
+    elif any(result.median_s is not None and result.flops is None and result.bytes is None for result in results):
         lines.append("For rates and shares, give the Case its flops= and bytes=.")
     return lines
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from ..errors import DeviceError
 from ..hardware.cpu import store_cpu_peaks
 from ..results.records import Peaks, Settings
+from ..suite.discovery import SourceFile
 from .protocol import Load
 from .station import Station
 
@@ -13,7 +14,9 @@ _BENCHMARKS = Path(__file__).with_name("achieved_benchmarks.py")
 
 def measure_achieved(device: str) -> Peaks:
     """The best median over a few sizes. The CPU's are stored, as the roof of later runs."""
-    with Station(Load([(str(_BENCHMARKS), _BENCHMARKS.name)], Settings(device=device, budget_s=0.3))) as station:
+    with Station(
+        Load([SourceFile(str(_BENCHMARKS), _BENCHMARKS.name, False)], Settings(device=device, budget_s=0.3))
+    ) as station:
         points = station.plan()
         found = station.describe().device
         results = [result for point in points for result in station.measure(point)]

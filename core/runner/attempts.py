@@ -20,7 +20,7 @@ from .protocol import Step
 class Listener(Protocol):
     def step(self, step: Step) -> None: ...
     def result(self, result: Result) -> None: ...
-    def error(self, error: BaseException) -> None:
+    def error(self, error: BaseException, status: Status) -> None:
         """Called before the rows that it costs, while its traceback is still whole."""
 
 
@@ -44,9 +44,8 @@ class Attempts:
             raise
         except BaseException as error:
             usable = self.backend.is_usable()
-            status, message = _outcome(error, definition, usable)
-            if status != "skipped":
-                self.listener.error(error)
+            status, message = outcome_of(error, definition, usable)
+            self.listener.error(error, status)
             for row in rows:
                 self.listener.result(replace(row, status=status, message=message))
             rows.clear()
@@ -54,7 +53,7 @@ class Attempts:
                 raise DeviceLost(message) from error
 
 
-def _outcome(error: BaseException, definition: str | None, usable: bool) -> tuple[Status, str]:
+def outcome_of(error: BaseException, definition: str | None, usable: bool) -> tuple[Status, str]:
     if not usable:
         return "crashed", describe_error(error, definition)
     if isinstance(error, Skipped):

@@ -53,17 +53,17 @@ def definition_of(function: Any) -> str | None:
     while isinstance(function, functools.partial):
         function = function.func
     code = getattr(inspect.unwrap(function) if inspect.isfunction(function) else function, "__code__", None)
-    return _place(code.co_filename, code.co_firstlineno) if code and _is_users(code.co_filename) else None
+    return _place(code.co_filename, code.co_firstlineno) if code and is_users(code.co_filename) else None
 
 
 def _located(text: str, innermost_first: Iterable[tuple[str, int]], definition: str | None) -> str:
     for file, line in innermost_first:
-        if _is_users(file):
+        if is_users(file):
             return f"{text}\nat {_place(file, line)}"
     return f"{text}\ndefined at {definition}" if definition else text
 
 
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) and "-packages/" not in file and "torchinductor" not in file
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..analysis.disagreement import with_disagreements
 from ..analysis.speedup import with_speedups
 from ..errors import DeviceError
-from ..results.records import Result, Settings
+from ..results.records import DEFAULT_BUDGET_S, Result, Settings, Status
 from ..results.settings import checked
 from ..suite.benchmark import Benchmark
 from ..suite.case import as_case
@@ -30,7 +30,7 @@ class _Collector:
     def result(self, result: Result) -> None:
         self.results.append(result)
 
-    def error(self, error: BaseException) -> None:
+    def error(self, error: BaseException, status: Status) -> None:
         pass
 
 
@@ -42,7 +42,7 @@ def measure(
     timer: str | Sequence[str] | None = None,
     cache: str | None = None,
     ci: float = _DEFAULTS.ci,
-    budget: float = _DEFAULTS.budget_s,
+    budget: float = DEFAULT_BUDGET_S,
     samples: int | None = None,
     baseline: str | None = None,
     check: bool = True,

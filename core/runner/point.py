@@ -1,7 +1,7 @@
 """Takes one point from its set-up to its results."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import torch
 
@@ -11,6 +11,7 @@ from ..results.text import params_text
 from ..suite.benchmark import Point
 from ..suite.skipping import measured_device
 from ..timing.backend import Backend
+from ..work.observe import Watcher
 from .attempts import Attempts, Listener
 from .flags import apply_flags, flags_restored
 from .provider import Provider
@@ -27,10 +28,11 @@ def measure_point(
     listener: Listener,
     failed: Collection[tuple[str, str]] = (),
     is_due: Callable[[str], bool] = lambda timer: True,
+    watchers: Sequence[Watcher] = (),
 ) -> list[str]:
     """Gives each result to `listener`, and returns the names of the providers offered. Raises DeviceLost.
 
-    Only timers that are due are run.
+    Only timers that are due are run. `watchers` see one untimed call of each provider.
     """
     set_up = SetUp(point, blank, settings, Attempts(backend, listener), failed)
     with _providers(set_up, backend) as providers:
@@ -38,7 +40,7 @@ def measure_point(
             for provider in providers:
                 provider.rows = [row for row in provider.rows if is_due(row.timer)]
         if settings.mode in ("time", "check"):
-            _vet(providers, Vetting(backend, point.seed, compare=not settings.no_check))
+            _vet(providers, Vetting(backend, point.seed, not settings.no_check, watchers))
         for provider in providers if settings.mode == "once" else []:
             _launch_once(provider, backend)
         if settings.mode != "time":

@@ -7,6 +7,7 @@ from msgspec import Struct
 from ..hardware.capabilities import Finding
 from ..results.records import Device, Params, Result, Settings, point_key
 from ..results.verdict import Verdict
+from ..suite.discovery import SourceFile
 
 
 class PlannedPoint(Struct, kw_only=True):
@@ -16,6 +17,7 @@ class PlannedPoint(Struct, kw_only=True):
     params: Params
     providers: list[str] = []  # known before the set-up only if they are an axis
     skipped: str | None = None  # why the whole file skipped itself
+    is_script: bool = False  # it stands for a whole script, whose points are known only as it runs
 
     @property
     def key(self) -> str:
@@ -37,9 +39,9 @@ class PlannedPoint(Struct, kw_only=True):
 
 
 class Load(Struct, tag=True):
-    """Import these files, given as (path, name). Answered by Plan."""
+    """Import these files, except the scripts. Answered by Plan."""
 
-    files: list[tuple[str, str]]
+    files: list[SourceFile]
     settings: Settings
     debug: bool = False
 
@@ -55,6 +57,14 @@ class Measure(Struct, tag=True):
     failed: list[tuple[str, str]] = []  # provider and timer of what must not be tried again
     # The profiler slows every later launch of its process, so its timers wait until all other rows are done.
     profile: bool = False
+
+
+class RunScript(Struct, tag=True):
+    """Answered like Measure. A listing is answered by Plan."""
+
+    script: PlannedPoint
+    known: list[Result] = []
+    listing: bool = False
 
 
 class Probe(Struct, tag=True):
@@ -111,5 +121,5 @@ class Refusal(Struct, tag=True):
     exit_status: int
 
 
-Request = Load | Describe | Measure | Probe | SelfTest
+Request = Load | Describe | Measure | RunScript | Probe | SelfTest
 Reply = Plan | Description | Step | Finished | Done | Found | Trials | Refusal

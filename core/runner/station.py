@@ -26,6 +26,7 @@ from .protocol import (
     Refusal,
     Reply,
     Request,
+    RunScript,
     SelfTest,
     Step,
     Trials,
@@ -44,6 +45,7 @@ class Station:
         self._on_output = on_output
         self._process: WorkerProcess | None = None
         self._step = Step("starting", ours=True)
+        self._has_measured = False
         self.offered_providers: dict[str, None] = {}
 
     def __enter__(self) -> "Station":
@@ -56,6 +58,7 @@ class Station:
     def start(self) -> None:
         """Returns at once, so that the caller can get ready while torch is imported."""
         self._process = WorkerProcess(self._load.debug, self._on_output, self._variables)
+        self._has_measured = False
         self._send(self._load, "starting")
 
     def plan(self) -> list[PlannedPoint]:
@@ -91,6 +94,32 @@ class Station:
             if self._process is not None or len(settled) == before:
                 return
 
+    def run_script(self, script: PlannedPoint, known: Iterable[Result] = ()) -> Iterator[Result]:
+        """After a crash it starts again, and is given the figures that it has already made."""
+        settled = {(result.point_key, result.provider, result.timer): result for result in known}
+        while True:
+            before = len(settled)
+            self._fresh_worker()
+            for result in self._try(RunScript(script, list(settled.values()))):
+                if settled.setdefault((result.point_key, result.provider, result.timer), result) is result:
+                    yield result
+            # A row with no provider is a failure outside any measurement, which would only come again.
+            if self._process is not None or len(settled) == before or not result.provider:
+                self.stop(gently=True)  # nothing else can run where a script has
+                return
+
+    def list_script(self, script: PlannedPoint) -> list[PlannedPoint]:
+        self._fresh_worker()
+        self._send(RunScript(script, listing=True), "running the script")
+        points = self._answer(Plan).points
+        self.stop()
+        return points
+
+    def _fresh_worker(self) -> None:
+        if self._has_measured:
+            self.stop(gently=True)
+        self._revive()
+
     def stop(self, gently: bool = False) -> None:
         process, self._process = self._process, None
         if process:
@@ -101,8 +130,9 @@ class Station:
             self.start()
             self.plan()
 
-    def _try(self, request: Measure) -> Iterator[Result]:
+    def _try(self, request: Measure | RunScript) -> Iterator[Result]:
         self._revive()
+        self._has_measured = True
         self._send(request, "preparing a point")
         try:
             while isinstance(reply := self._receive(), Finished):

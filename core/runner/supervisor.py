@@ -23,6 +23,7 @@ from .station import Station, is_whole
 class Observer(Protocol):
     def planned(self, points: int, done: int) -> None: ...
     def starting(self, point: PlannedPoint) -> None: ...
+    def arrived(self, result: Result) -> None: ...
     def finished(self, point: PlannedPoint) -> None: ...
     def notice(self, text: str) -> None: ...
 
@@ -41,7 +42,14 @@ class Supervisor:
     def started(self) -> Station:
         """A context manager."""
         files = find_files(os.path.join(self.directory, path) for path in self.settings.paths)
-        return Station(Load([(file.path, file.name) for file in files], self.settings, self.debug), self.on_output)
+        scripts = [file.name for file in files if file.is_script]
+        if scripts and self.settings.mode != "time":
+            raise UsageError(
+                f"{scripts[0]} has no gpubench.benchmark. A script needs its times, so it can only be timed."
+            )
+        if self.settings.script_args and not scripts:
+            raise UsageError("arguments after -- are for a script, but these files use gpubench.benchmark. Use -p.")
+        return Station(Load(files, self.settings, self.debug), self.on_output)
 
     def measure(self, station: Station, path: Path, observer: Observer, earlier: Run | None = None) -> None:
         """Writes to `path` as results arrive. With `earlier`, which `path` holds, only what that lacks."""
@@ -51,16 +59,17 @@ class Supervisor:
             if self.settings.lock_clocks:
                 self._lock(stack, description, observer)
                 description = station.describe()
-            header = Header(environment=_environment(description), settings=self.settings, points=len(points))
+            count = None if any(point.is_script for point in points) else len(points)
+            header = Header(environment=_environment(description), settings=self.settings, points=count)
             if earlier:
                 _check_resumable(earlier, header, points)
             if description.device.id == "cpu" and self.settings.mode == "time":
                 observer.notice(_cpu_notice(self.settings))
             writer = stack.enter_context(RunWriter(path, None if earlier else header))
-            self.run = earlier or Run(environment=header.environment, settings=self.settings, points=len(points))
+            self.run = earlier or Run(environment=header.environment, settings=self.settings, points=count)
             whole = self._measure_points(station, points, self.run, writer, observer)
         # Providers that are no axis have names only once their set-ups have run.
-        if whole and not earlier and all(result.provider for result in self.run.results):
+        if whole and count and not earlier and all(result.provider for result in self.run.results):
             names = [*station.offered_providers, *(result.provider for result in self.run.results)]
             check_providers(self.settings.providers, names)
             check_providers(filter(None, [self.settings.baseline]), names, "--baseline")
@@ -74,12 +83,21 @@ class Supervisor:
         timers = self.settings.timers
         profiler_only = timers and all(map(uses_profiler, timers)) and run.environment.devices[0].id != "cpu"
         for profile in (True,) if profiler_only else (False, True):
-            waiting = [point for point in points if not is_whole(known[point.key])]
+            waiting = [
+                point
+                for point in points
+                if (not profile or profiler_only if point.is_script else not is_whole(known[point.key]))
+            ]
             if waiting or not profile:
                 observer.planned(len(points), len(points) - len(waiting))
             for point in waiting:
                 observer.starting(point)
-                for result in station.measure(point, known[point.key], profile):
+                if point.is_script:
+                    results = station.run_script(point, [result for result in run.results if result.file == point.file])
+                else:
+                    results = station.measure(point, known[point.key], profile)
+                for result in results:
+                    observer.arrived(result)
                     writer.append(result)
                     run.results.append(result)
                     known[point.key].append(result)
@@ -137,5 +155,6 @@ def _check_resumable(earlier: Run, now: Header, points: list[PlannedPoint]) -> N
         if was != facts(now)[name]:
             raise UsageError(f"cannot resume: {name} was {was}, and is now {facts(now)[name]}. Start a new run.")
     keys = {point.key for point in points}
-    if any(result.point_key not in keys for result in earlier.results):
+    scripts = {point.file for point in points if point.is_script}
+    if any(result.point_key not in keys and result.file not in scripts for result in earlier.results):
         raise UsageError("cannot resume: the run has points that its files no longer give. Start a new run.")

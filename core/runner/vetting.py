@@ -1,7 +1,7 @@
 """The untimed calls before timing: compile, watch what a provider does, and check its output."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,7 @@ class Vetting:
     backend: Backend
     seed: int
     compare: bool
+    watchers: Sequence[Watcher] = ()
     _first: _Standard | None = None
     _references: dict[Case, _Standard | str] = field(default_factory=dict)  # or why there is none
 
@@ -72,7 +73,9 @@ class Vetting:
         trial = Trial(provider.function, case)
 
         def inspected(*watchers: Watcher) -> Any:
-            return self._seeded(provider, lambda: inspect_call(provider, provider.run, self.backend, *watchers))()
+            return self._seeded(
+                provider, lambda: inspect_call(provider, provider.run, self.backend, *self.watchers, *watchers)
+            )()
 
         # An autotuner calls its kernel many times over, so the first call's output is not the one to judge.
         first_changes = trial.first_call(provider.run)

@@ -11,6 +11,7 @@ import traceback
 from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from msgspec import msgpack
@@ -20,9 +21,10 @@ from .. import __version__
 from ..errors import GpubenchError, UsageError
 from ..hardware.capabilities import probe
 from ..hardware.fingerprint import triton_fingerprint
-from ..results.records import Result, Settings
+from ..results.records import Result, Settings, Status
 from ..results.settings import uses_profiler
 from ..suite.benchmark import Benchmark, Point
+from ..suite.discovery import SourceFile
 from ..suite.loader import Loader
 from ..suite.selection import select_points
 from ..suite.skipping import Skipped, measured_device
@@ -46,6 +48,7 @@ from .protocol import (
     Refusal,
     Reply,
     Request,
+    RunScript,
     SelfTest,
     Step,
     Trials,
@@ -59,6 +62,7 @@ class Worker:
         self._settings = Settings()
         self._debug = False
         self._quitting = False
+        self._sources: dict[str, SourceFile] = {}
         self._points: dict[str, Point] = {}  # by key
         self._files: dict[str, tuple[Path, Flags]] = {}  # by name, with the flags that its import left
 
@@ -78,6 +82,8 @@ class Worker:
                         )
                     case Measure():
                         self._send(self._measure(request))
+                    case RunScript():
+                        self._send(self._run_script(request))
                     case Probe():
                         self._send(Found(probe(request.capability, self._backend().device)))
                     case SelfTest():
@@ -95,8 +101,8 @@ class Worker:
         if self._quitting:
             self._send(Refusal("the debugger was quit.", 1))
 
-    def error(self, error: BaseException) -> None:
-        if self._debug:
+    def error(self, error: BaseException, status: Status) -> None:
+        if self._debug and status != "skipped":
             traceback.print_exception(error)
             debugger = pdb.Pdb()
             debugger.reset()
@@ -119,14 +125,22 @@ class Worker:
             torch.cuda.set_device(self._backend().device)
         files: dict[Benchmark, str] = {}
         planned: list[PlannedPoint] = []
-        for path, name in request.files:
+        self._sources = {file.name: file for file in request.files}
+        for path, name, is_script in request.files:
+            if is_script:
+                planned.append(PlannedPoint(index=len(planned), file=name, benchmark="", params={}, is_script=True))
+                continue
             try:
                 files |= dict.fromkeys(self._import(Path(path), name), name)
             except Skipped as reason:
                 planned.append(
                     PlannedPoint(index=len(planned), file=name, benchmark="", params={}, skipped=str(reason))
                 )
-        for point in select_points(list(files), self._settings) if files else []:
+        for point in (
+            select_points(list(files), self._settings, lenient=any(file.is_script for file in request.files))
+            if files
+            else []
+        ):
             providers = [str(choice.label) for choice in point.providers]
             name = point.benchmark.name
             entry = PlannedPoint(
@@ -148,7 +162,7 @@ class Worker:
             try:
                 benchmarks = self._loader.load(path)
             except (Exception, SystemExit) as error:
-                self.error(error)
+                self.error(error, "error")
                 raise UsageError(f"{name} cannot be imported: {describe_error(error)}") from error
             self._files[name] = path, current_flags()
         if not benchmarks:
@@ -181,6 +195,22 @@ class Worker:
             return Done(device_lost=True)
         finally:
             _settle_garbage()
+
+    def _run_script(self, request: RunScript) -> Plan | Done:
+        from ..testing.recording import Recording
+        from ..testing.script import run_script
+
+        def abandon() -> NoReturn:
+            self._send(Done(device_lost=True))
+            os._exit(1)
+
+        path = Path(self._sources[request.script.file].path)
+        self._loader.enter(path)
+        recording = Recording(
+            path, request.script, self._settings, self._backend(), self, abandon, request.known, request.listing
+        )
+        run_script(recording, alone=len(self._sources) == 1)
+        return Plan(sorted(recording.points.values(), key=lambda point: point.index)) if request.listing else Done()
 
 
 def _settle_garbage() -> None:

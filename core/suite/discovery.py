@@ -17,6 +17,7 @@ _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
 class SourceFile(NamedTuple):
     path: str  # absolute
     name: str  # relative to the project, as results give it
+    is_script: bool  # it has no gpubench.benchmark, and is run as __main__
 
 
 def find_files(arguments: Iterable[str]) -> list[SourceFile]:
@@ -38,7 +39,10 @@ def find_files(arguments: Iterable[str]) -> list[SourceFile]:
     for path in paths:
         parse(path)
     root = project_root(Path(os.path.commonpath([path.parent for path in paths])))
-    return [SourceFile(str(path), path.relative_to(root).as_posix()) for path in dict.fromkeys(paths)]
+    return [
+        SourceFile(str(path), path.relative_to(root).as_posix(), not uses_benchmark(path))
+        for path in dict.fromkeys(paths)
+    ]
 
 
 def project_root(folder: Path) -> Path:

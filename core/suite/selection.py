@@ -12,19 +12,20 @@ def is_kept(name: str, keywords: Sequence[str]) -> bool:
     return not keywords or any(keyword.lower() in name.lower() for keyword in keywords)
 
 
-def select_points(benchmarks: Sequence[Benchmark], settings: Settings) -> list[Point]:
+def select_points(benchmarks: Sequence[Benchmark], settings: Settings, lenient: bool = False) -> list[Point]:
+    """`lenient`: a name that matches nothing here may be meant for a script."""
     kept = [benchmark for benchmark in benchmarks if is_kept(benchmark.name, settings.keywords)]
-    if not kept:
+    if not kept and not lenient:
         hint = choices_hint(settings.keywords[0], (benchmark.name for benchmark in benchmarks))
         raise UsageError(f"-k {' -k '.join(settings.keywords)} matches no benchmark. {hint}")
     axes = [name for benchmark in kept for name in benchmark.axis_names]
     for name in settings.params:
-        if name not in axes:
+        if name not in axes and not lenient:
             raise UsageError(f"-p {name}: no chosen benchmark has an axis of that name. {choices_hint(name, axes)}")
     points = [point for benchmark in kept for point in benchmark.points(settings.params)]
     if not settings.providers:
         return points
-    if all(point.providers for point in points):
+    if not lenient and all(point.providers for point in points):
         check_providers(settings.providers, (str(choice.label) for point in points for choice in point.providers))
     chosen = []
     for point in points:

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from ..analysis.intervals import BATCHES, half_width, median_interval
-from ..results.records import Settings
+from ..results.records import DEFAULT_BUDGET_S, Settings
 from .timer import SamplesVoid, Timer
 
 LEAST_SAMPLES = BATCHES
@@ -71,10 +71,14 @@ def sample(all_series: Sequence[Series], settings: Settings, least_warmup_s: flo
             previous = series
 
 
+def _budget_s(settings: Settings) -> float:
+    return settings.budget_s or DEFAULT_BUDGET_S
+
+
 def _may_go_on(series: Series, settings: Settings) -> bool:
     if settings.samples is not None:
         return len(series.samples) < settings.samples
-    return len(series.samples) < LEAST_SAMPLES or series.spent_s < settings.budget_s
+    return len(series.samples) < LEAST_SAMPLES or series.spent_s < _budget_s(settings)
 
 
 def _turn(series: Series, work: Callable[[Series], None]) -> None:
@@ -94,7 +98,7 @@ def _take(series: Series, settings: Settings, switched: bool) -> None:
     # Turns grow with the count, so that each batch of the interval spans at least one round.
     count = taken // BATCHES
     if count > 1:
-        longest_s = min(_LONGEST_TURN_S, settings.budget_s / BATCHES)
+        longest_s = min(_LONGEST_TURN_S, _budget_s(settings) / BATCHES)
         count = min(count, int(longest_s * taken / max(series.spent_s, 1e-9)))
     if settings.samples is not None:
         count = min(count, settings.samples - taken)
@@ -107,7 +111,8 @@ def _take(series: Series, settings: Settings, switched: bool) -> None:
 
 def _warm_up(series: Series, settings: Settings, least_s: float) -> None:
     """Until a window of samples is no faster than the one before. Windows grow, to catch a slow decline."""
-    most_s = _WARMUP_SHARE * settings.budget_s
+    least_s = max(least_s, settings.warmup_s or 0)
+    most_s = max(_WARMUP_SHARE * _budget_s(settings), settings.warmup_s or 0)
     began = time.perf_counter()
     earlier, window = series.timer.take(1), 2
     while (elapsed_s := time.perf_counter() - began) < most_s:

@@ -1,0 +1,25 @@
+"""`assert_close`."""
+
+import contextlib
+from typing import Any
+
+import torch
+
+from ..checks.closeness import Tolerance, mismatch
+
+_TRITONS_DEFAULT = 1e-2  # absolute there; here it goes by the scale of the data
+
+
+def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
+    """`y` is what is expected. Either tolerance may be a function of the type of `x`."""
+    x, y = (value if isinstance(value, torch.Tensor) else torch.tensor(value) for value in (x, y))
+    atol, rtol = (tolerance(x.dtype) if callable(tolerance) else tolerance for tolerance in (atol, rtol))
+    if atol is not None:
+        rtol = rtol or 0.0
+    elif rtol == 0:
+        atol = _TRITONS_DEFAULT
+    if 1 in (x.numel(), y.numel()):
+        with contextlib.suppress(RuntimeError):
+            x, y = torch.broadcast_tensors(x, y.to(x.device))
+    if found := mismatch(x, y, Tolerance(_TRITONS_DEFAULT, rtol, atol)):
+        raise AssertionError(f"{err_msg}: " * bool(err_msg) + f"x {found}.")

@@ -1,0 +1,38 @@
+"""`cuda_memcheck`."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..checks.sanitizer import count_errors, run_sanitized
+from ..errors import UsageError
+
+_INSIDE = "GPUBENCH_UNDER_SANITIZER"
+
+
+def cuda_memcheck(**target_kwargs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """For a pytest test with a `request` fixture: runs its cases that have these arguments under compute-sanitizer."""
+
+    def decorate(test: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(test)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if _INSIDE in os.environ or not target_kwargs.items() <= kwargs.items():
+                return test(*args, **kwargs)
+            if "request" not in kwargs:
+                raise UsageError(
+                    f"{test.__name__} needs pytest's `request` fixture, to be run again. Add that parameter."
+                )
+            node = kwargs["request"].node
+            command = [sys.executable, "-m", "pytest", "-q", f"{node.path}::{node.nodeid.partition('::')[2]}"]
+            status, output = run_sanitized(command, "memcheck", {_INSIDE: "1"})
+            errors = count_errors(output)
+            if errors != 0 or status:
+                verdict = "gave no summary, so nothing was checked" if errors is None else f"found {errors} errors"
+                raise AssertionError(f"compute-sanitizer {verdict}, and exited with {status}:\n{output[-4000:]}")
+            return None
+
+        return wrapper
+
+    return decorate
