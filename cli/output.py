@@ -18,6 +18,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Exports = Mapping[str, Callable[[], str | bytes]]
 
 TEXT_ENDINGS = (".json", ".csv", ".md")
+RUN_ENDINGS = (".jsonl", *TEXT_ENDINGS)
 _ENDING_OF_FORMAT = {"json": ".json", "csv": ".csv", "markdown": ".md"}
 
 
@@ -52,6 +53,13 @@ def output_options(endings: Sequence[str] = TEXT_ENDINGS) -> Callable[[Command],
         )(command)
 
     return decorate
+
+
+def spare_inputs(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
+    """Refuses to write over a file that is being read, under whatever name."""
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.exists(path) and output.samefile(path) for path in inputs):
+            raise UsageError(f"{output} is being read, and writing it would lose that run. Name another file.")
 
 
 def json_text(data: object) -> str:

@@ -1,6 +1,6 @@
 """A run as CSV: one row a result, in base units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from .records import Result, Run
 from .sheet import csv_text
@@ -43,10 +43,25 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
 
 def run_as_csv(run: Run) -> str:
     axes = list(dict.fromkeys(name for result in run.results for name in result.params))
-    taken = ("file", "benchmark", "device_name", *_COLUMNS)
+    return csv_text(_columns(axes), _rows(run, axes))
+
+
+def runs_as_csv(runs: Mapping[str, Run]) -> str:
+    """With a first column that names the run."""
+    axes = list(dict.fromkeys(name for run in runs.values() for result in run.results for name in result.params))
+    rows = ([name, *row] for name, run in runs.items() for row in _rows(run, axes))
+    return csv_text(["run_file", *_columns(axes)], rows)
+
+
+def _columns(axes: list[str]) -> list[str]:
+    taken = ("run_file", "file", "benchmark", "device_name", *_COLUMNS)
+    named = (f"params.{axis}" if axis in taken else axis for axis in axes)
+    return ["file", "benchmark", *named, *_COLUMNS, "device_name"]
+
+
+def _rows(run: Run, axes: list[str]) -> Iterator[list[object]]:
     names = {device.id: device.name for device in run.environment.devices}
-    columns = ["file", "benchmark", *(f"params.{axis}" if axis in taken else axis for axis in axes), *_COLUMNS]
-    rows = (
+    return (
         [
             result.file,
             result.benchmark,
@@ -56,4 +71,3 @@ def run_as_csv(run: Run) -> str:
         ]
         for result in run.results
     )
-    return csv_text([*columns, "device_name"], rows)

@@ -82,10 +82,37 @@ class RunWriter:
 
 
 def read_run(path: Path) -> StoredRun:
+    return _read_lines(path, _content(path))
+
+
+def read_run_or_export(path: Path) -> StoredRun:
+    """Also takes what `--format json` gave, which is fit to read but not to add to."""
+    content = _content(path)
     try:
-        content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        json.decode(content, type=msgspec.Raw)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if content.split(maxsplit=2)[:2] == [b"{", b'"version":'] and not _is_json(content.partition(b"\n")[0]):
+            raise UsageError(f"{path} is not whole JSON: {error}. Name the run's .jsonl file instead.") from None
+        return _read_lines(path, content)
+    run = _read_header(path, content)
+    for result in run.results:
+        result.speedup = result.disagreement = None
+    return StoredRun(run, torn=False)
+
+
+def read_header(path: Path) -> Header:
+    return _read_header(path, _content(path, first_line=True))
+
+
+def _content(path: Path, first_line: bool = False) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return (file.readline() if first_line else file.read()).removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Name a run file, such as one in .gpubench/.") from None
+
+
+def _read_lines(path: Path, content: bytes) -> StoredRun:
     lines = [(number, line) for number, line in enumerate(content.split(b"\n"), 1) if line.strip()]
     run = _read_header(path, lines[0][1] if lines else b"")
     for number, line in lines[1:]:
@@ -110,7 +137,7 @@ def _read_header(path: Path, line: bytes) -> Run:
     try:
         return msgspec.convert(fields, Run)
     except msgspec.ValidationError as error:
-        raise UsageError(f"the header of {path} is damaged: {error}. Mend its first line.") from None
+        raise UsageError(f"{path} is damaged: {error}. Mend that value.") from None
 
 
 def _is_json(line: bytes) -> bool:

@@ -1,0 +1,27 @@
+"""Whether a run holds all that was planned."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .records import Result, Run
+from .text import counted
+
+
+def is_whole(results: Sequence[Result]) -> bool:
+    """Whether these are all the results of their point. A row with no provider stands for the whole set-up."""
+    return any(not result.provider or len(results) >= result.point_results for result in results)
+
+
+def shortfall(run: Run, torn: bool = False) -> str | None:
+    """What shows that the run was cut short, as a clause. `torn` is the reader's word on its last line."""
+    by_point: dict[tuple[str, int], list[Result]] = defaultdict(list)
+    for result in run.results:
+        by_point[result.point_key, result.repeat].append(result)
+    repeats: int = getattr(run.settings, "repeat", 1)
+    whole = sum(map(is_whole, by_point.values()))
+    planned = len(by_point) if run.points is None else run.points * repeats
+    signs = ["its last line is incomplete"] * torn
+    if whole < planned:
+        across = f", counting each of {repeats} repeats" * (repeats > 1)
+        signs.append(f"it holds {whole:,} of {counted(planned, 'point')}{across}")
+    return ", and ".join(signs) or None
