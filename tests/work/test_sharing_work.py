@@ -1,0 +1,135 @@
+import functools
+
+import pytest
+
+from gpubench.analysis import work as sharing
+from gpubench.analysis.headroom import headroom
+from gpubench.analysis.work import Count, decide_work
+from gpubench.results.records import Caveat, Result, Roofline
+
+Evidence = functools.partial(sharing.Evidence, types="f32")
+TRITON = Count(reason="it launches Triton kernels", estimable=True)
+
+
+def decided(**providers):
+    return {name: work[:3] for name, work in decide_work(providers).items()}
+
+
+def warned(**providers):
+    return {name: [w.message for w in work.warnings] for name, work in decide_work(providers).items() if work.warnings}
+
+
+def test_declared_work_stands_and_the_rest_share_the_least_count():
+    assert decided(
+        declares=Evidence(110, 11, counted=TRITON),
+        lean=Evidence(counted=Count(100, 10)),
+        padded=Evidence(counted=Count(400, 12)),
+        triton=Evidence(counted=TRITON, estimated=Count(90, 9)),
+    ) == {"declares": (110, 11, "declared"), **dict.fromkeys(("lean", "padded", "triton"), (100, 10, "counted"))}
+
+
+def test_the_reference_comes_first_and_the_estimate_last():
+    assert decided(a=Evidence(counted=Count(90, 9), reference=Count(100, 10)))["a"] == (100, 10, "counted")
+    tuned, wasteful = (Evidence(counted=TRITON, estimated=Count(flops, 10)) for flops in (100, 200))
+    assert decided(tuned=tuned, wasteful=wasteful)["wasteful"] == (100, 10, "estimated")
+
+
+def test_bytes_are_shared_only_between_like_types():
+    half, quantised = Evidence(counted=Count(100, 10), types="f16"), Evidence(counted=TRITON, types="i8")
+    work = decide_work({"half": half, "quantised": quantised})["quantised"]
+    assert work[:3] == (100, None, "counted") and "No count of bytes" in work.note and "--estimate-work" in work.note
+    assert decided(half=half, quantised=quantised._replace(estimated=Count(120, 6)))["quantised"] == (
+        100,
+        6,
+        "estimated",
+    )
+
+
+def test_closures_share_bytes_by_the_types_they_were_seen_to_use():
+    def closure(count, *types):
+        return Evidence(counted=count._replace(input_types=frozenset(types)), types=())
+
+    found = decided(
+        torch=closure(Count(100, 10), "f16"),
+        alike=closure(TRITON, "f16"),
+        quantised=closure(TRITON, "f16", "i8"),
+        unseen=closure(Count(reason="odd")),
+    )
+    assert [work[1] for work in found.values()] == [10, 10, None, None]
+
+
+def test_a_wide_reference_lends_no_extra_bytes():
+    provider = Evidence(counted=TRITON._replace(returned=((10, 2),)), reference=Count(100, 80, returned=((10, 4),)))
+    assert decided(a=provider)["a"] == (100, 60, "counted")
+
+
+def test_the_side_left_out_is_counted_and_no_flops_are_null():
+    assert decided(a=Evidence(flops=120, counted=Count(100, 10)))["a"] == (120, 10, "counted")
+    assert decided(a=Evidence(bytes=12, counted=Count(100, 10)))["a"] == (100, 12, "counted")
+    assert decide_work({"a": Evidence(counted=Count(0, 10))})["a"] == (None, 10, "counted", None, [])
+
+
+def test_the_note_names_the_flag_only_where_it_would_help():
+    assert "--estimate-work" in decide_work({"a": Evidence(counted=TRITON)})["a"].note
+    for evidence in (Evidence(counted=Count(reason="odd")), Evidence(counted=TRITON, estimated=Count(reason="odd"))):
+        work = decide_work({"a": evidence})["a"]
+        assert work[:3] == (None, None, None)
+        assert work.note == "No count of FLOPs and bytes, since odd. Give the Case its flops= and bytes=."
+
+
+@pytest.mark.parametrize(
+    ("flops", "traffic", "figures"),
+    [
+        (1e9, 6e6, ("1.00 GFLOP", "2.00 GFLOP")),
+        (4e9, 6e6, ("4.00 GFLOP", "2.00 GFLOP")),
+        (2e9, 3e6, ("3.00 MB", "6.00 MB")),
+    ],
+)
+def test_a_wrong_formula_is_warned_of_with_both_figures(flops, traffic, figures):
+    found = warned(torch=Evidence(flops, traffic, Count(2e9, 6e6)), triton=Evidence(flops, traffic, TRITON))
+    assert set(found) == {"torch", "triton"}
+    assert all(figure in message for (message,) in found.values() for figure in figures)
+
+
+def test_honest_formulas_are_not_warned_of():
+    plain = Evidence(100, 10, Count(200, 10, masked=True))
+    assert not warned(plain=plain, triton=Evidence(100, 10, TRITON))
+    assert not warned(fused=Evidence(100, 10, Count(100, 10)), two_passes=Evidence(100, 10, Count(200, 10)))
+    assert not warned(gelu=Evidence(14, 8, Count(5, 8, elementwise=True)), compares=Evidence(14, 8, Count(0, 8)))
+    assert warned(plain=plain._replace(flops=400))
+
+
+def test_a_wasteful_reference_is_warned_of():
+    (message,) = warned(fused=Evidence(counted=Count(100, 10), reference=Count(200, 10, masked=True)))["fused"]
+    assert "200 FLOP" in message and "100 FLOP" in message
+
+
+def line(roof, codes=(), **fields):
+    fields = {"device": "cuda:0", "median_s": 1e-5, "flops": 1, "bytes": 1, "precision": "bf16", **fields}
+    identity = {"file": "", "benchmark": "", "params": {}, "provider": "", "timer": "event", "cache": "cold"}
+    warnings = [Caveat(code, "") for code in codes]
+    return headroom(Result(**identity, status="ok", roofline=Roofline(**roof), warnings=warnings, **fields))
+
+
+def test_headroom_names_the_bound_and_rounds_the_limit_up():
+    both = {"compute": 0.75, "memory": 0.1, "unit": "tensor"}
+    assert line(both) == "Compute-bound, at 75% of the bf16 tensor peak, so at most 1.34× faster."
+    assert line({"compute": 0.01, "memory": 0.5}) == "Memory-bound, at 50% of the DRAM peak, so at most 2.0× faster."
+    assert line({"compute": 0.01, "memory": 0.05}).startswith("Far below both roofs; memory is the nearer")
+    assert line(both, work_source="estimated").endswith("the work is an estimate.")
+    assert line(both, ["launch-bound"], host_s=3e-5).startswith("Launch-bound: the host takes 30.0 µs a call")
+    assert line(both, median_s=None) is None
+
+
+def test_headroom_claims_no_more_than_is_known():
+    for text, words in (
+        (line({"compute": 0.5}, bytes=None), "its bytes are unknown"),
+        (line({"compute": 0.5, "in_cache": True}), "stay in the cache"),
+        (line({"memory": 0.5}), "the compute peak is unknown"),
+        (line({}, flops=None, bytes=None), "no count of the work"),
+        (line({}, device="cpu"), "peak --measure"),
+        (line({"compute": 1.2, "memory": 0.1}), "cannot be"),
+        (line({"compute": 1.2, "memory": 0.1}, device="cpu"), "not a hard limit"),
+    ):
+        assert words in text and "-bound" not in text
+    assert "at most" not in line({"compute": 0.5, "memory": 0.1}, device="cpu")
