@@ -1,0 +1,1 @@
+"""Seeded, captured and checkpoint tensors. Sources are opened and listed without torch."""

@@ -1,0 +1,35 @@
+"""Makes `torch.ops.debugprims.load_tensor` read from `--inputs`.
+
+Its kernel is replaced, because torch's hook for another reader never learns the type asked for, and casts silently.
+"""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+from torch._prims import debug_prims
+
+from .context import RANDOM, Origin, current
+
+
+@functools.cache  # which also keeps the registration alive
+def redirect() -> torch.library.Library:
+    original = torch.library.get_kernel("debugprims::load_tensor", "BackendSelect")
+
+    def kernel(keys: Any, name: str, size: list[int], stride: list[int], *, dtype: torch.dtype, device: Any) -> Any:
+        inputs = current()
+        if inputs.path is not None:
+            from .tensors import load_tensor
+
+            return load_tensor(name, size, stride, dtype=dtype, device=device)
+        reader = debug_prims.LOAD_TENSOR_READER
+        source = RANDOM if reader is None else str(reader.loc)
+        inputs.note(Origin(name=name, source=source, shape=tuple(size), dtype=str(dtype).removeprefix("torch.")))
+        return original.call_boxed(keys, name, size, stride, dtype=dtype, device=device)
+
+    library = torch.library.Library("debugprims", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns that a kernel is replaced
+        library.impl("load_tensor", kernel, "BackendSelect", with_keyset=True, allow_override=True)
+    return library
