@@ -1,6 +1,7 @@
 """Folders written by `torch.distributed.checkpoint`: a pickled `.metadata`, and one `torch.save` for each chunk."""
 
 import functools
+import io
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ def metadata_files(folder: Path) -> list[Path]:
 def open_checkpoint(folder: Path) -> Source:
     tensors: dict[str, Stored] = {}
     for file in metadata_files(folder):
-        with reading(file), file.open("rb") as stream:
-            metadata = Reader(stream, file).load().state
+        with reading(file):
+            metadata = Reader(io.BytesIO(file.read_bytes()), file).load().state
             places = {
                 (index.state["fqn"], tuple(index.state.get("offset") or ())): place.state
                 for index, place in metadata["storage_data"].items()

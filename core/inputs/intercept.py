@@ -22,6 +22,7 @@ class Seen(NamedTuple):
     state: Mapping[str, Any] = {}
     grid: tuple[int, ...] | None = None
     takes_pointers: bool = False
+    in_forward: bool = False  # of an autograd function, where gradients are always off
 
 
 # Given a function, so that nothing is looked at while torch.compile traces.
@@ -44,14 +45,14 @@ def intercept(target: Any, observe: Observer) -> AbstractContextManager[Any]:
     if isinstance(target, type) and issubclass(target, torch.nn.Module):
         return _module_class(target, observe)
 
-    def called(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        observe(lambda: Seen(name, args, kwargs))
+    def called(args: tuple[Any, ...], kwargs: Mapping[str, Any], in_forward: bool = False) -> None:
+        observe(lambda: Seen(name, args, kwargs, in_forward=in_forward))
 
     autograd = getattr(target, "__self__", None) if name == "apply" else target
     if isinstance(autograd, type) and issubclass(autograd, torch.autograd.Function):
         # `apply` may be C++. `forward` is given a context first, unless the class sets that up apart.
         first = int(autograd.setup_context is torch.autograd.Function.setup_context)
-        return _function(autograd.forward, lambda args, kwargs: called(args[first:], kwargs))
+        return _function(autograd.forward, lambda args, kwargs: called(args[first:], kwargs, in_forward=True))
     if isinstance(target, types.FunctionType):
         return _function(target, called)
     is_operator = hasattr(target, "overloads") or hasattr(target, "overloadpacket")
@@ -125,18 +126,18 @@ def _function(function: Any, called: Callable[..., None]) -> Iterator[None]:
         called(args, kwargs)
         return original(*args, **kwargs)
 
-    # The new code must close over as many variables as the old, and can reach `relay` only as a constant.
+    # The new code must close over as many variables as the old, so `relay` reaches it as a default.
     cells = "".join(f"cell{index}, " for index in range(len(code.co_freevars)))
-    source = f"lambda {cells}: lambda *args, **kwargs: ('relay'.__call__(args, kwargs), {cells})[0]"
-    template = eval(source)(*code.co_freevars).__code__
-    constants = tuple(relay if constant == "relay" else constant for constant in template.co_consts)
+    body = f"_gpubench_relay(args, kwargs) if args is not None else ({cells})"
+    template = eval(f"lambda {cells}: lambda *args, _gpubench_relay, **kwargs: {body}")(*code.co_freevars).__code__
     # Callers that inspect the function, to see which keywords it takes, must find what they did before.
     with _replaced(function, "__signature__", inspect.signature(function)):
-        function.__code__ = template.replace(co_consts=constants, co_name=code.co_name)
+        function.__kwdefaults__ = {**(original.__kwdefaults__ or {}), "_gpubench_relay": relay}
+        function.__code__ = template.replace(co_name=code.co_name)
         try:
             yield
         finally:
-            function.__code__ = code
+            function.__code__, function.__kwdefaults__ = code, original.__kwdefaults__
 
 
 class _TorchCalls(TorchFunctionMode):

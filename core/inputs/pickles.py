@@ -100,7 +100,13 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Reader(pickle.Unpickler):
+class Reader(pickle._Unpickler):
+    """The Python unpickler: the C one sizes a table by an index in the file, so one bad bit can take all memory."""
+
+    # A bytearray is likewise filled before its length is known to be true, so it is read as bytes.
+    dispatch = pickle._Unpickler.dispatch.copy()
+    dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]
+
     def __init__(self, stream: IO[bytes], file: Path) -> None:
         super().__init__(stream, encoding="utf-8")
         self.file = file

@@ -37,7 +37,7 @@ class Description:
             tensors=[],
             buffers=[],
         )
-        self._lay_out(seen.takes_pointers)
+        self._lay_out(seen.takes_pointers, seen.in_forward or torch.is_grad_enabled())
         self.key = self._key()
 
     def memory(self) -> Iterator[torch.Tensor]:
@@ -73,7 +73,7 @@ class Description:
         self.objects.add(type(value).__name__)
         return NamedNode("object", type(value).__name__)
 
-    def _lay_out(self, whole_storages: bool) -> None:
+    def _lay_out(self, whole_storages: bool, with_gradients: bool) -> None:
         """Gives each storage one buffer, which covers the tensors that are on it."""
         groups: dict[object, list[torch.Tensor]] = {}
         for tensor in self._tensors:
@@ -96,7 +96,7 @@ class Description:
                 stride=tensor.stride(),
                 buffer=place,
                 offset=_first_byte(tensor) - self._ranges[place][1],
-                requires_grad=tensor.requires_grad and torch.is_grad_enabled(),
+                requires_grad=tensor.requires_grad and with_gradients,
             )
             self.call.tensors.append(saved)
 

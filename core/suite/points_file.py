@@ -16,6 +16,7 @@ from .axes import Choice, parse_choice
 
 _DELIMITERS = ",;\t|"
 _JSON_START = re.compile(r"\s*(\{\s*[\"'}]|\[\s*([\[{\]]|$))")
+_COMMENT = re.compile(r"^[ \t]*(//|#|```).*", re.MULTILINE)  # no line of JSON starts so
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '’\xa0\u202f])\d{3}(?P<more>(?P=mark)\d{3})*")
 
@@ -44,7 +45,8 @@ class PointsFile(NamedTuple):
 def read_points(path: str | os.PathLike[str], axes: Iterable[str]) -> PointsFile:
     reader = _Reader(os.fspath(path), list(dict.fromkeys(axes)))
     text = _text(Path(path))
-    rows = list(reader.json_rows(text) if _JSON_START.match(text) else reader.table_rows(text))
+    bare = _COMMENT.sub("", text)
+    rows = list(reader.json_rows(bare) if _JSON_START.match(bare) else reader.table_rows(text))
     if not rows:
         raise UsageError(f"{path} has no points. Give it a header that names axes, and then one row for each point.")
     return PointsFile(rows, list(reader.ignored))
@@ -73,7 +75,8 @@ def _plain_number(text: str, delimiter: str | None) -> str:
         return text.replace(mark, "")
     if mark == "." and delimiter != ";":
         return text
-    raise UsageError(f"{text!r} could mean two numbers. Write {text.replace(mark, '')} or {text.replace(mark, '.')}0.")
+    whole, fraction = text.replace(mark, ""), text.replace(mark, ".") + "0"
+    raise UsageError(f"{text!r} could mean two numbers. Write {whole}, or {fraction} if it has decimals.")
 
 
 def _folded(name: str) -> str:
@@ -129,7 +132,7 @@ class _Reader:
         header_line, header = max(tables[delimiter], key=named)
         places = self._columns(header, self._where(header_line))
         for line, cells in tables[delimiter]:
-            if line <= header_line or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
+            if line <= header_line or cells == header or (_COMMENT.match(cells[0]) and not any(cells[1:])):
                 continue
             where = self._where(line)
             if any(cells[len(header) :]):

@@ -102,8 +102,22 @@ def test_operators_and_autograd_functions(tmp_path):
 
     for target in (Double, Double.apply, triple, torch.ops.gpubench_test.triple):
         with capture(target, tmp_path):
-            assert triple(Double.apply(torch.ones(2))).tolist() == [6, 6]
+            assert triple(Double.apply(torch.ones(2, requires_grad=True))).tolist() == [6, 6]
         assert counts(tmp_path) == {"fp32 2": 1}
+        assert calls_in(tmp_path)[0].load("cpu")[0][0].requires_grad
+
+
+@pytest.mark.parametrize("target", [operator, torch.nn.Linear, F.linear])
+def test_compiled_code_still_runs_and_is_not_counted(target, tmp_path):
+    layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+
+    def model(x):
+        return layer(x) * operator(x, scale=2)
+
+    torch.compiler.reset()
+    with capture(target, tmp_path):
+        assert torch.equal(torch.compile(model, backend="eager")(x), model(x))
+    assert list(counts(tmp_path).values()) == [1]
 
 
 def test_modules_that_differ_only_in_settings_get_distinct_stable_labels(tmp_path):

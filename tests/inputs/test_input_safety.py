@@ -3,6 +3,7 @@ import pickle
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 import torch
@@ -99,6 +100,18 @@ def test_a_flipped_bit_is_noticed_where_the_format_has_checksums(kind, tmp_path)
     file.write_bytes(file.read_bytes().replace(values, bytes([values[0] ^ 1]) + values[1:]))
     with pytest.raises(UsageError, match=rf"{re.escape(str(file))}.*checksum"):
         load(path)
+
+
+@pytest.mark.parametrize("opcode", [b"N" + pickle.LONG_BINPUT, pickle.BYTEARRAY8])
+def test_a_damaged_length_in_a_pickle_takes_no_memory(opcode, tmp_path):
+    (tmp_path / ".metadata").write_bytes(b"\x80\x05" + opcode + (1 << 24).to_bytes(8, "little") + b".")
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match="corrupt"):
+            check_source(tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 23
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_region_that_no_chunk_covers_is_an_error(tmp_path):

@@ -37,6 +37,7 @@ def points(tmp_path, content):
         "sep=;\nN;Drop Rate;DTYPE\n4096,0;0,5;BF16\n16 384;0;fp16\n",
         ',n,drop_rate,dtype,note\n0,"4,096",.5,bf16,"a, b"\n,n,drop_rate,dtype,note\n1,16384.0,0,half\n',
         "\n\n".join(OBJECTS),
+        "// shapes\n" + "\n".join(OBJECTS),
         f"[\n{','.join(OBJECTS)}\n]\n".encode("utf-16"),
         f'{{"model": "a", "points": [{",".join(OBJECTS)}]}}',
     ],
