@@ -1,11 +1,13 @@
 """`gpubench run`."""
 
+import contextlib
 import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
@@ -14,19 +16,18 @@ from gpubench.results.records import FAILED, Run
 
 from .output import TEXT_ENDINGS, emit, output_options
 from .run_options import settings_from, settings_options
+from .show_comparison import COMPARISON_ENDINGS, fail_above_option, show_comparison
 from .views.terminal import notice
 
 if TYPE_CHECKING:
     from gpubench.runner.supervisor import Supervisor
 
 
-class _Terminated(KeyboardInterrupt):
-    def __init__(self, number: int):
-        self.number = number
-
-
-def _terminate(number: int, _frame: object) -> NoReturn:
-    raise _Terminated(number)
+class _Destinations(NamedTuple):
+    run_file: Path
+    output_format: str
+    outputs: list[Path]
+    trace: Path | None
 
 
 class _WithScriptArguments(click.Command):
@@ -42,6 +43,8 @@ class _WithScriptArguments(click.Command):
 @settings_options
 @click.option("--sudo", is_flag=True, help="With --lock-clocks: run nvidia-smi, alone, through sudo.")
 @click.option("--force", is_flag=True, help="With --lock-clocks: lock even under MIG.")
+@click.option("--against", metavar="REF", help="Compare the working tree with a git commit.")
+@fail_above_option
 @click.option(
     "--trace",
     "trace_path",
@@ -58,6 +61,8 @@ class _WithScriptArguments(click.Command):
 def command(
     sudo: bool,
     force: bool,
+    against: str | None,
+    fail_above: float | None,
     trace_path: Path | None,
     check_only: bool,
     once: bool,
@@ -77,9 +82,20 @@ def command(
     from gpubench.results.runfile import new_run_path, read_run
     from gpubench.runner.supervisor import Supervisor
 
+    _refuse_together("--once", once, {"--check-only": check_only})
+    not_compared = {
+        "--check-only": check_only,
+        "--once": once,
+        "--resume": resume,
+        "--list": list_only,
+        "--trace": trace_path,
+    }
+    _refuse_together(
+        "--against", against, not_compared | {f"--{name}": options[name] for name in ("split", "ray", "each")}
+    )
+    if fail_above is not None and not against:
+        raise UsageError("--fail-above needs something to compare with. Add --against REF, or use `gpubench compare`.")
     earlier = read_run(resume).run if resume else None
-    if check_only and once:
-        raise UsageError("--once checks nothing. Give either it or --check-only.")
     options |= {"mode": "check" if check_only else "once" if once else None, "trace": trace_path is not None}
     settings = settings_from(options, earlier.settings if earlier else None)
     if not settings.paths:
@@ -87,60 +103,99 @@ def command(
     supervisor = Supervisor(settings, fail_fast=fail_fast, debug=debug, sudo=sudo, force=force)
     if earlier and not options["paths"] and os.path.isdir(earlier.environment.directory):
         supervisor.directory = earlier.environment.directory
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _terminate)
+    if sys.stderr.isatty() and not debug and not list_only:  # a progress bar will be drawn
+        supervisor.on_output = _print_above_bar
     named = next((path for path in outputs if path.suffix.lower() == ".jsonl"), None)
+    path = resume or named or new_run_path(Path(os.path.abspath(settings.paths[0])).stem)
+    destinations = _Destinations(path, output_format, [output for output in outputs if output != path], trace_path)
     if list_only:
-        if named:
-            raise UsageError("--list makes no run file. Name a .json, .csv or .md file with -o.")
-        _list(supervisor, output_format, outputs)
-        return
-    path = resume or named or new_run_path(Path(settings.paths[0]).absolute().stem)
-    sys.exit(
-        _run(supervisor, path, earlier, output_format, [output for output in outputs if output != path], trace_path)
-    )
+        _check_endings("--list", list(outputs), TEXT_ENDINGS)
+        sys.exit(_list(supervisor, destinations))
+    if against:
+        _check_endings("--against", destinations.outputs, COMPARISON_ENDINGS)
+        sys.exit(_against(supervisor, against, fail_above, destinations))
+    sys.exit(_run(supervisor, earlier, destinations))
 
 
-def _list(supervisor: "Supervisor", output_format: str, outputs: tuple[Path, ...]) -> None:
+def _refuse_together(flag: str, given: object, others: dict[str, object]) -> None:
+    if given and (other := next((name for name, value in others.items() if value), None)):
+        raise UsageError(f"{flag} does not go with {other}. Give one of them.")
+
+
+def _check_endings(flag: str, outputs: list[Path], endings: tuple[str, ...]) -> None:
+    if wrong := [path for path in outputs if path.suffix.lower() not in endings]:
+        raise UsageError(f"{flag} cannot write {wrong[0]}. Name a file that ends in one of {' '.join(endings)}.")
+
+
+def _list(supervisor: "Supervisor", to: _Destinations) -> int:
+    from gpubench.runner.listing import list_points
+
     from .views.plan import plan_exports, plan_table
 
-    with supervisor.started() as station:
-        planned = station.plan()
-        points = [each for point in planned for each in (station.list_script(point) if point.is_script else [point])]
-    emit(lambda width: plan_table(points, width), plan_exports(points), output_format, outputs)
+    with _interruptible() as interruption:
+        plan = list_points(supervisor.load())
+        for text in plan.notices:
+            notice(text)
+        emit(lambda width: plan_table(plan.points, width), plan_exports(plan.points), to.output_format, to.outputs)
+    return sum(interruption)
 
 
-def _run(
-    supervisor: "Supervisor",
-    path: Path,
-    earlier: Run | None,
-    output_format: str,
-    outputs: list[Path],
-    trace: Path | None,
-) -> int:
-    live = sys.stderr.isatty() and not supervisor.debug
-    if live:
-        supervisor.on_output = _print_above_bar
-    status = 0
+def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> int:
+    interruption: list[int] = []
     try:
-        with supervisor.started() as station:
+        with _interruptible() as interruption, supervisor.pool() as pool:
             from .views.progress import RunProgress  # rich loads while the worker imports torch
 
-            with RunProgress(live) as progress:
-                supervisor.measure(station, path, progress, earlier)
-    except KeyboardInterrupt as interrupt:
-        status = 128 + getattr(interrupt, "number", signal.SIGINT)
-        notice("Interrupted.")
+            with RunProgress(live=supervisor.on_output is not None) as progress:
+                supervisor.measure(pool, to.run_file, progress, earlier)
     finally:
-        if supervisor.run is not None and (supervisor.run.results or status):
+        if supervisor.run is not None and (supervisor.run.results or interruption or not sys.exc_info()[0]):
             from .show_run import show_run
 
-            show_run(supervisor.run, supervisor.settings.baseline, output_format, outputs, trace)
-            resume = f"To finish it: gpubench run --resume {shlex.quote(str(path))}"
-            click.echo(f"Run file: {path}" + f"\n{resume}" * bool(status), err=True)
-    failed = supervisor.run is not None and any(result.status in FAILED for result in supervisor.run.results)
-    return status or int(failed)
+            show_run(supervisor.run, supervisor.settings.baseline, to.output_format, to.outputs, to.trace)
+            resume = f"To finish it: gpubench run --resume {shlex.quote(str(to.run_file))}"
+            click.echo(f"Run file: {to.run_file}" + f"\n{resume}" * bool(interruption), err=True)
+    return sum(interruption) or _failed(supervisor.run)
+
+
+def _against(supervisor: "Supervisor", reference: str, fail_above: float | None, to: _Destinations) -> int:
+    from gpubench.against.contest import Contest
+
+    from .views.progress import RunProgress
+
+    contest, paths = Contest(supervisor, reference, fail_above), (to.run_file.with_suffix(".old.jsonl"), to.run_file)
+    with _interruptible() as interruption, RunProgress(live=supervisor.on_output is not None) as progress:
+        contest.measure(paths, progress)
+    if contest.runs is None:
+        return sum(interruption)
+    status = show_comparison(contest.comparison(), to.output_format, to.outputs)
+    click.echo(f"Run files: {paths[0]} and {paths[1]}", err=True)
+    # With a gate, a row that was failing before is not this change's fault.
+    return sum(interruption) or status or (_failed(contest.runs[1]) if fail_above is None else 0)
+
+
+def _failed(run: Run | None) -> int:
+    return int(run is not None and any(result.status in FAILED for result in run.results))
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[list[int]]:
+    """Ctrl-C, SIGTERM and SIGHUP end the block. The list then holds the exit status."""
+    received = [int(signal.SIGINT)]
+
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+    status: list[int] = []
+    try:
+        yield status
+    except KeyboardInterrupt:
+        status.append(128 + received[-1])
+        notice("Interrupted.")
 
 
 def _print_above_bar(line: str) -> None:

@@ -1,5 +1,6 @@
 """The options of `run` that are stored with the run, and how they become its settings."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,9 @@ _SELECTION = (
     click.option("-k", "keywords", multiple=True, metavar="TEXT", help="Keep benchmarks whose name holds TEXT."),
     click.option("-p", "params", multiple=True, metavar="NAME=V1,V2", help="Replace the values of an axis."),
     click.option("--provider", "providers", multiple=True, metavar="NAME", help="Keep this provider. Repeatable."),
-    click.option("--device", metavar="cpu|cuda:N", help="Default: the first card, or else the CPU."),
+    click.option("--points", "points_file", metavar="FILE", help="Take the points from CSV, TSV, JSON or JSON Lines."),
+    click.option("--inputs", metavar="PATH", help="Where load_tensor finds its tensors."),
+    click.option("--device", metavar="cpu|cuda:N|0,1|all", help="Default: the first card, or else the CPU."),
     click.option(
         "--timeout", "timeout_s", type=float, metavar="S", help=f"Give up on a phase. Default: {_DEFAULTS.timeout_s:g}."
     ),
@@ -45,6 +48,11 @@ _TIMING = (
     click.option("--lock-clocks", metavar="base|max|MHZ", help="Hold the SM clock during the run."),
     click.option("--sustained", "sustained_s", type=float, metavar="S", help="Also run back to back for S seconds."),
     click.option("--breakdown", is_flag=True, help="List each provider's kernels. Adds the kernel timer."),
+    click.option("--estimate-work", is_flag=True, help="Estimate Triton kernels' FLOPs and bytes. Takes seconds."),
+    click.option("--repeat", type=int, metavar="N", help="Measure in N fresh processes."),
+    click.option("--each", is_flag=True, help="Run every point on every card."),
+    click.option("--split", metavar="I/N", help="Take part I of N of the points."),
+    click.option("--ray", metavar="local|ADDRESS", help="Run the workers on a Ray cluster."),
     click.option("--no-check", is_flag=True, help="Do not compare outputs."),
 )
 _MAY_CHANGE_ON_RESUME = ("paths", "timeout_s", "baseline", "trace")
@@ -71,6 +79,10 @@ def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> S
     given = {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
     if "params" in given:
         given["params"] = parse_overrides(given["params"])
+    for name in given.keys() & {"inputs", "points_file"}:  # a run may be resumed from another folder
+        given[name] = os.path.abspath(os.path.expanduser(given[name]))
+    if given.get("each") and not earlier:
+        given.setdefault("device", "all")
     if "timers" in given:
         given["timers"] = list(dict.fromkeys(name.strip() for names in given["timers"] for name in names.split(",")))
     if "lock_clocks" in given:

@@ -4,18 +4,38 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .inputs.recording import capture
+    from .inputs.replay import captured
+    from .inputs.shard import Shard
+    from .inputs.tensors import load_into, load_tensor
     from .runner.measure import measure
     from .suite.benchmark import benchmark
     from .suite.case import Case
     from .suite.skipping import require, skip
 
 __version__ = "0.1.0"
-__all__ = ["Case", "benchmark", "measure", "require", "skip"]
+__all__ = [
+    "Case",
+    "Shard",
+    "benchmark",
+    "capture",
+    "captured",
+    "load_into",
+    "load_tensor",
+    "measure",
+    "require",
+    "skip",
+]
 
 # Loaded on first use, so that commands which need no torch start at once.
 _HOMES = {
     "Case": ".suite.case",
+    "Shard": ".inputs.shard",
     "benchmark": ".suite.benchmark",
+    "capture": ".inputs.recording",
+    "captured": ".inputs.replay",
+    "load_into": ".inputs.tensors",
+    "load_tensor": ".inputs.tensors",
     "measure": ".runner.measure",
     "require": ".suite.skipping",
     "skip": ".suite.skipping",

@@ -14,7 +14,8 @@ from gpubench.cli.show_run import show_run
 from gpubench.cli.views.results import run_table
 from gpubench.errors import UsageError
 from gpubench.results.records import Caveat, Peaks
-from gpubench.results.runfile import RunWriter, read_run, run_file_bytes
+from gpubench.results.run_writer import RunWriter
+from gpubench.results.runfile import read_run, run_file_bytes
 from gpubench.results.text import duration, printable
 
 
@@ -121,7 +122,7 @@ def test_a_file_cut_anywhere_gives_its_whole_rows_and_can_be_continued(tmp_path_
     path.write_bytes(content[:cut])
     kept = rows[: content[: cut + 1].count(b"\n") - 1]
     assert read_run(path).run.results == kept
-    with RunWriter(path, None) as writer:
+    with RunWriter(path, read_run(path).run) as writer:
         writer.append(make_result("later"))
     assert read_run(path) == (make_run(*kept, make_result("later")), False)
 

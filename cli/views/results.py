@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from gpubench.results import wording
-from gpubench.results.records import Result, Run
+from gpubench.results.records import Result, Run, is_cpu
 from gpubench.results.text import duration, params_text
 
 from .terminal import Line, Span, aligned, column_widths, paragraph, text_width
@@ -58,7 +58,7 @@ def _benchmark_table(
     def excess(gap: int) -> int:
         return sum(widths[n] + gap for n in shown) - gap - width
 
-    if _HOST in shown and (excess(1) > 0 or all(result.device == "cpu" for result in results)):
+    if _HOST in shown and (excess(1) > 0 or all(is_cpu(result.device) for result in results)):
         shown.remove(_HOST)
     gap = 2 if excess(2) <= 0 else 1
     widths[0] = min(widths[0], max(_LEAST_NAME_WIDTH, widths[0] - excess(gap)))
@@ -90,14 +90,13 @@ def _benchmark_table(
 def _cells(result: Result, modes: list[str], notes: Notes) -> list[Span]:
     roof = result.roofline
     name = " ".join([wording.provider_text(result), *(getattr(result, mode) for mode in modes)])
-    marks = ",".join(str(notes[wording.footnote_key(warning)]) for warning in result.warnings)
+    marks = ",".join(str(notes[wording.footnote_key(warning)]) for warning in wording.remarks(result))
     return [
         Span(f"  {name}"),
         Span(wording.time_text(result), "bold" if result.status == "ok" else "red"),
         Span(wording.spread_text(result), "dim"),
         Span("" if result.host_s is None else duration(result.host_s), "dim"),
-        Span(wording.rate_text(result.flops_per_s, 1e12)),
-        Span(wording.rate_text(result.bytes_per_s, 1e9)),
+        *map(Span, wording.rates(result)),
         _bar(roof.compute, wording.share_text(roof.compute), roof.bound == "compute"),
         _bar(roof.memory, wording.memory_text(result), roof.bound == "memory"),
         Span(wording.speedup_text(result), _VERDICT_STYLES.get(result.speedup.verdict, "") if result.speedup else ""),

@@ -2,7 +2,7 @@
 
 import math
 
-from ..results.records import Result
+from ..results.records import Result, is_cpu
 from ..results.text import duration
 
 # Below this share of both roofs, neither is what holds the call back.
@@ -30,7 +30,7 @@ def headroom(result: Result) -> str | None:
 
 
 def _against_the_roofs(result: Result) -> str:
-    roof, on_cpu = result.roofline, result.device == "cpu"
+    roof, on_cpu = result.roofline, is_cpu(result.device)
     shares = {side: share for side, share in (("compute", roof.compute), ("memory", roof.memory)) if share}
     if not shares:
         return f"bound unknown: {_why_no_share(result)}"
@@ -57,7 +57,7 @@ def _why_no_share(result: Result) -> str:
         return "the data stay in the cache, whose rate is not known (try --cache cold)"
     if not result.flops and not result.bytes:
         return "there is no count of the work"
-    return "there is no peak to compare with" + " (run `gpubench peak --measure`)" * (result.device == "cpu")
+    return "there is no peak to compare with" + " (run `gpubench peak --measure`)" * is_cpu(result.device)
 
 
 def _why_one_side(result: Result, known: str) -> str:

@@ -9,7 +9,7 @@ _MAX_CORRELATION = 0.95
 _ENOUGH_INDEPENDENT = 16  # set by simulation, to keep the coverage of short series at a lag-1 correlation of 0.9
 
 
-def median_interval(samples: Sequence[float], tick: float = 0.0) -> tuple[float, float] | None:
+def median_interval(samples: Sequence[float], tick: float = 0.0, positive: bool = True) -> tuple[float, float] | None:
     """About 95% confident, for samples in time order; never narrower than one tick of the timer.
 
     Neighbouring timings resemble each other, so the unit is a batch of them: the 2nd and 9th of ten batch medians
@@ -22,7 +22,7 @@ def median_interval(samples: Sequence[float], tick: float = 0.0) -> tuple[float,
     batches = sorted(batch_medians(samples, BATCHES))
     widening = _widening(samples)
     low, high = (centre + (edge - centre) * widening for edge in (batches[1], batches[-2]))
-    if batches[1] > 0:  # by ratio, which cannot carry a time below zero
+    if positive and batches[1] > 0:  # by ratio, which cannot carry a time below zero
         low = centre * (batches[1] / centre) ** widening
     return min(low, centre - tick / 2), max(high, centre + tick / 2)
 

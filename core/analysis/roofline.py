@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..results.records import Device, Peaks, Result, Roofline
+from ..results.records import Device, Peaks, Result, Roofline, is_cpu
 
 
 class Arithmetic(NamedTuple):
@@ -16,7 +16,7 @@ class Arithmetic(NamedTuple):
 def roofline(result: Result, arithmetic: Arithmetic, device: Device) -> Roofline:
     peaks = device.peaks or Peaks(name=device.name)
     roof = Roofline(peak_bytes_per_s=peaks.dram_bytes_per_s)
-    roof.unit, roof.peak_flops_per_s = _compute_roof(arithmetic, peaks, result.flops_per_s, device.id == "cpu")
+    roof.unit, roof.peak_flops_per_s = _compute_roof(arithmetic, peaks, result.flops_per_s, is_cpu(device.id))
     if result.flops_per_s and roof.peak_flops_per_s:
         roof.compute = result.flops_per_s / roof.peak_flops_per_s
     if result.bytes_per_s and roof.peak_bytes_per_s:

@@ -28,6 +28,7 @@ class Measured(NamedTuple):
 
     times_s: Sequence[float]  # each statistic that the script could have used, the likeliest first
     footprint: Footprint | None
+    counted_flops: float | None = None
 
 
 class Reading(NamedTuple):
@@ -74,6 +75,8 @@ def read_value(value: float, label: str, calls: Sequence[Measured]) -> Reading:
         return Reading(None)
     index, time_s = (exact or times)[0]
     work = value * factor * time_s
+    if kind == "bytes" and _is_flop_count(work, calls[index]):
+        return Reading(index, doubt=f"The script's value is a rate of operations, but is labelled {label}")
     if not _is_possible(kind, work, calls[index].footprint):
         return Reading(
             index, doubt=f"As {label}, the script's value implies far more work than the call's tensors allow"
@@ -88,6 +91,13 @@ def _decimals(value: float) -> int:
 def _has_few_bits(number: float) -> bool:
     mantissa = math.frexp(number)[0] * 2**36
     return abs(mantissa - round(mantissa)) < 1e-4
+
+
+def _is_flop_count(work: float, call: Measured) -> bool:
+    """In any decimal unit. An elementwise count may equal the bytes by chance, but is smaller than they are."""
+    if not call.counted_flops or not call.footprint or call.counted_flops <= call.footprint.bytes:
+        return False
+    return any(math.isclose(work * scale, call.counted_flops, rel_tol=1e-6) for scale in (1, 1e3))
 
 
 def _is_possible(kind: str, work: float, footprint: Footprint | None) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
-from ..results.records import CardState, Caveat, Device, Result
+from ..results.records import CardState, Caveat, Device, Result, is_cpu
 from .intervals import BATCHES, batch_medians, half_width
 
 _FLOOR_SHARE = 0.2
@@ -92,7 +92,7 @@ def rate_warnings(result: Result, device: Device) -> Iterator[Caveat]:
         return
     assumed_mhz = peaks.clock_mhz if roof.unit == "tensor" and result.precision != "fp64" else peaks.vector_clock_mhz
     highest = result.card.sm_clock_range_mhz if result.card else None
-    if device.id == "cpu":
+    if is_cpu(device.id):
         compute_slack = memory_slack = _CPU_SLACK
     else:
         compute_slack = _CLOCK_SLACK * (
@@ -138,7 +138,7 @@ def _of_the_samples(result: Result, evidence: Evidence) -> Iterator[Caveat]:
         return
     busy = " Other programs were keeping the processors busy." if (result.host_load or 0) >= _BUSY_HOST else ""
     if drift := _drift(result.samples_s, max(_DRIFT * result.median_s, 2 * evidence.tick_s)):
-        advice = "Try --lock-clocks or --sustained" if drift > 0 and result.device != "cpu" else "Raise --budget"
+        advice = "Try --lock-clocks or --sustained" if drift > 0 and not is_cpu(result.device) else "Raise --budget"
         direction = "slower" if drift > 0 else "faster"
         yield Caveat(
             "drifting",
@@ -147,7 +147,7 @@ def _of_the_samples(result: Result, evidence: Evidence) -> Iterator[Caveat]:
     elif half_width(result.median_s, result.ci_s) > 2 * max(
         result.median_s * evidence.target_percent / 100, evidence.tick_s
     ):
-        advice = "quieten the machine" if result.device == "cpu" else "use --lock-clocks"
+        advice = "quieten the machine" if is_cpu(result.device) else "use --lock-clocks"
         yield Caveat(
             "noisy", f"The interval is over twice as wide as --ci asks. Raise --budget or --samples, or {advice}.{busy}"
         )

@@ -54,7 +54,7 @@ def weighted_savings(results: Iterable[Result], baseline: str | None = None) -> 
     """One for each provider but the baseline, which is the first with a time unless one is named."""
     groups: dict[tuple[str, ...], dict[str, _Point]] = defaultdict(dict)
     for result in sorted(results, key=lambda result: (result.point_index, result.provider_index)):
-        if weight := getattr(result, "weight", None):
+        if weight := result.weight:
             points = groups[result.file, result.benchmark, result.device, result.timer, result.cache]
             points.setdefault(result.point_key, _Point(weight, [])).results.append(result)
     savings = []

@@ -17,9 +17,9 @@ from ..hardware.capabilities import sanitizer_path
 from ..results.records import FAILED, Result, Settings
 from ..results.runfile import read_run
 from ..runner.process import Reaper
-from ..runner.supervisor import Supervisor
+from ..runner.station import Station
+from ..runner.supervisor import Supervisor, check_names
 from ..suite.discovery import find_files
-from ..suite.selection import check_providers
 
 _PREFIX = "========="
 _ERRORS = re.compile(r"^=+ ERROR SUMMARY: (\d+) errors?\s*$", re.MULTILINE)
@@ -39,15 +39,18 @@ def sanitize(settings: Settings, tool: str, on_start: Callable[[str, str], None]
     """One process for each provider of each file, since a summary is of a whole process."""
     files = {file.name: file.path for file in find_files(settings.paths)}
     _executable()
-    with Supervisor(replace(settings, mode="set-up")).started() as station:
-        points = station.plan()
+    offered: list[str] = []
+    with Station(Supervisor(replace(settings, mode="set-up")).load()) as station:
+        points = station.plan().points
         if station.describe().device.id == "cpu":
             raise DeviceError(
                 "the sanitizer checks CUDA kernels, but the device is the CPU. Run it where there is a card."
             )
-        rows = [row for point in points for row in station.measure(point)]
-        if all(row.provider for row in rows):
-            check_providers(settings.providers, [*station.offered_providers, *(row.provider for row in rows)])
+        rows: list[Result] = []
+        for point in points:
+            rows += station.measure(point)
+            offered += station.offered
+    check_names(settings, rows, offered)
     found = []
     for file, provider in dict.fromkeys((row.file, row.provider) for row in rows):
         own = [row for row in rows if (row.file, row.provider) == (file, provider)]
@@ -68,6 +71,9 @@ def _run(blank: Sanitized, tool: str, path: str, settings: Settings) -> Sanitize
     ]
     chosen += [argument for keyword in settings.keywords for argument in ("-k", keyword)]
     chosen += [part for name, values in settings.params.items() for part in ("-p", f"{name}={','.join(values)}")]
+    chosen += [
+        f"--{flag}={path}" for flag, path in (("inputs", settings.inputs), ("points", settings.points_file)) if path
+    ]
     with tempfile.TemporaryDirectory() as folder:
         run_path = Path(folder, "run.jsonl")
         command = [sys.executable, "-m", "gpubench", "run", path, "--once", *chosen, "-o", str(run_path)]
@@ -98,7 +104,7 @@ def run_sanitized(command: list[str], tool: str, variables: dict[str, str]) -> t
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ) as process:
-        reaper = Reaper(process.pid)
+        reaper = Reaper.of_group(process.pid)
         try:
             output = process.communicate()[0].decode(errors="replace")
         finally:

@@ -132,15 +132,18 @@ class Trial:
             restorer(spans)()
 
     @contextlib.contextmanager
-    def undone(self) -> Iterator[None]:
-        """Afterwards the inputs and their gradients are as they were, also after an error."""
+    def undone(self, everything: bool = False) -> Iterator[None]:
+        """Afterwards the inputs and their gradients are as they were, also after an error.
+
+        Unless it is `everything`, only what the latest call changed is put back.
+        """
         try:
             yield
         except BaseException:
             with contextlib.suppress(RuntimeError):  # the device may be gone, and the first error says more
                 self._put_back(self.spans)
             raise
-        self._put_back(self.changed)
+        self._put_back(changed_spans(self.spans) if everything else self.changed)
 
     def _put_back(self, spans: list[Span]) -> None:
         _wait_for_all_streams()

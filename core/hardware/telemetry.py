@@ -18,7 +18,8 @@ _LEAST_LOAD_WINDOW_S = 0.25  # the kernel counts in steps of 10 ms
 class CardWatch:
     """Gathers readings for one result."""
 
-    def __init__(self, uuid: str):
+    def __init__(self, uuid: str, companions: int):
+        self._companions = companions
         self._uuid = uuid
         self._clocks: list[float] = []
         self._reasons = 0
@@ -38,7 +39,7 @@ class CardWatch:
         return memory_mhz
 
     def state(self) -> CardState:
-        memory_mhz = self._read()
+        memory_mhz, others = self._read(), other_processes(self._uuid)
         return CardState(
             sm_clock_mhz=median(self._clocks) if self._clocks else None,
             sm_clock_range_mhz=(min(self._clocks), max(self._clocks)) if self._clocks else None,
@@ -46,7 +47,7 @@ class CardWatch:
             throttle_reasons=nvml.reason_names(self._reasons),
             power_w=read_watts(self._uuid),
             temperature_c=nvml.read(self._uuid, "nvmlDeviceGetTemperature", 0),
-            other_processes=other_processes(self._uuid),
+            other_processes=others and max(0, others - self._companions),
         )
 
 

@@ -30,6 +30,8 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "peak_bytes_per_s": lambda result: result.roofline.peak_bytes_per_s,
     "speedup": lambda result: result.speedup and result.speedup.ratio,
     "verdict": lambda result: result.speedup and result.speedup.verdict,
+    "headroom": lambda result: result.headroom,
+    "weight": lambda result: result.weight,
     "checked_against": lambda result: result.checked_against,
     "sm_clock_mhz": lambda result: result.card and result.card.sm_clock_mhz,
     "peak_memory_bytes": lambda result: result.peak_memory_bytes,

@@ -28,7 +28,7 @@ def run_as_markdown(run: Run) -> str:
 
 
 def _row(result: Result, modes: list[str], notes: dict[tuple[str, str], int], breakdown: bool) -> list[str]:
-    remarks = [f"{warning.code} ({notes[wording.footnote_key(warning)]})" for warning in result.warnings]
+    remarks = [f"{warning.code} ({notes[wording.footnote_key(warning)]})" for warning in wording.remarks(result)]
     remarks = [*filter(None, [wording.outcome_text(result)]), *remarks, *wording.details(result, breakdown)]
     return [
         params_text(result.params),
@@ -37,8 +37,7 @@ def _row(result: Result, modes: list[str], notes: dict[tuple[str, str], int], br
         wording.time_text(result),
         wording.spread_text(result),
         wording.UNKNOWN if result.host_s is None else duration(result.host_s),
-        wording.rate_text(result.flops_per_s, 1e12),
-        wording.rate_text(result.bytes_per_s, 1e9),
+        *wording.rates(result),
         wording.share_text(result.roofline.compute),
         wording.memory_text(result),
         wording.speedup_text(result),

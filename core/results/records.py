@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, field, json
 
+from ..inputs.context import Origin
+from .kernel_facts import KernelFacts
+
 FORMAT_VERSION = 1
 DEFAULT_BUDGET_S = 1.0
 
@@ -29,7 +32,7 @@ class Peaks(Struct, kw_only=True):
 
 
 class Device(Struct, kw_only=True):
-    id: str  # "cpu" or "cuda:0", as results name it
+    id: str  # "cpu" or "cuda:0", as results name it; where several machines took part, "node/cuda:0"
     name: str
     uuid: str | None = None
     cache_bytes: int | None = None  # a GPU's L2, or the CPU's last level
@@ -74,6 +77,13 @@ class Settings(Struct, kw_only=True):
     sustained_s: float | None = None
     breakdown: bool = False
     trace: bool = False
+    estimate_work: bool = False
+    inputs: str | None = None
+    points_file: str | None = None
+    repeat: int = 1
+    each: bool = False
+    split: str | None = None  # "I/N"
+    ray: str | None = None
 
 
 class Header(Struct, kw_only=True):
@@ -167,9 +177,11 @@ class Result(Struct, kw_only=True):
     flops: float | None = None
     bytes: float | None = None
     work_source: str | None = None
+    work_note: str | None = None  # why there is no count
     precision: str | None = None
     roofline: Roofline = field(default_factory=Roofline)
     speedup: Speedup | None = None  # worked out for each view, since the baseline is the reader's choice
+    headroom: str | None = None  # what bounds it, in a line; worked out for each view too
     disagreement: str | None = None  # between timers; worked out for each view too
     warnings: list[Caveat] = []
     checked_against: str | None = None  # "the reference", or a provider's name
@@ -180,6 +192,10 @@ class Result(Struct, kw_only=True):
     sustained: Sustained | None = None
     script: ScriptValue | None = None
     kernels: list[KernelShare] | None = None
+    triton: list[KernelFacts] = []
+    inputs: list[Origin] = []
+    weight: float | None = None  # how often a captured model made this call
+    rounds_s: list[float] | None = None  # under --against, the median of each turn
     timeline: list[Activity] | None = None
     # Results arrive out of order, and a reader must be able to tell that a point is whole.
     point_index: int = 0
@@ -211,6 +227,10 @@ class Result(Struct, kw_only=True):
 
 class Run(Header, kw_only=True):
     results: list[Result] = []
+
+
+def is_cpu(device: str) -> bool:
+    return device.rpartition("/")[2] == "cpu"
 
 
 def point_key(file: str, benchmark: str, params: Params) -> str:

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from ..errors import UsageError, choices_hint
 from .records import Settings
 
+Item = TypeVar("Item")
 TIMERS = ("event", "graph", "kernel", "graph-kernel", "wall")
 CACHE_MODES = ("cold", "warm")
 
@@ -27,14 +29,30 @@ def check_cache(cache: str | None) -> None:
 
 
 def check_device(device: str | None) -> None:
-    if device is not None and not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
-        raise UsageError(f"there is no device {device!r}. Name cpu, or a card such as cuda:0.")
+    if device is not None and not re.fullmatch(r"cpu|cuda|all|(cuda:)?[0-9]{1,4}(,(cuda:)?[0-9]{1,4})*", device):
+        raise UsageError(f"there is no device {device!r}. Name cpu, a card such as cuda:0, a list such as 0,1, or all.")
+
+
+def parse_split(split: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", split)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--split {split}: write I/N with I from 1 to N, such as 2/8.")
+    return int(found[1]), int(found[2])
+
+
+def share_of(points: Sequence[Item], split: str | None) -> list[Item]:
+    """Dealt like cards, since neighbouring points tend to take alike."""
+    part, parts = parse_split(split or "1/1")
+    return list(points[part - 1 :: parts])
 
 
 def checked(settings: Settings) -> Settings:
     check_timers(settings.timers)
     check_cache(settings.cache)
     check_device(settings.device)
+    parse_split(settings.split or "1/1")
+    if settings.repeat < 1:
+        raise UsageError(f"--repeat must be 1 or more, not {settings.repeat}.")
     amounts = {
         "ci": settings.ci,
         "budget": settings.budget_s,

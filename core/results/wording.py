@@ -5,12 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from .records import Caveat, Device, Result, Run
-from .text import counted, duration, significant, size
+from .kernel_facts import KernelFacts
+from .records import Caveat, Device, Result, Run, is_cpu
+from .text import counted, duration, params_text, significant, size
 
 UNKNOWN = "-"
 SET_UP = "(set-up)"
 _LONGEST_KERNEL_NAME = 56
+_WORK_SOURCES = {
+    "counted": "Work that was not declared was counted from PyTorch's operators.",
+    "estimated": "~ marks rates whose work was estimated from a sample of Triton programs.",
+    "script": "Work is recovered from the script's own rates.",
+}
 
 
 def heading(run: Run) -> list[str]:
@@ -31,7 +37,7 @@ def heading(run: Run) -> list[str]:
 
 
 def _device_line(device: Device, results: list[Result]) -> str:
-    if device.id == "cpu":
+    if is_cpu(device.id):
         return f"CPU: {device.name}" + (f", {counted(device.threads, 'thread')}" if device.threads else "")
     clocks = f"clock locked at {device.locked_mhz:.0f} MHz" if device.locked_mhz else "clock not locked"
     if seen := [mhz for result in results if result.card for mhz in result.card.sm_clock_range_mhz or ()]:
@@ -41,7 +47,7 @@ def _device_line(device: Device, results: list[Result]) -> str:
 
 def _peaks_line(device: Device, results: list[Result]) -> list[str]:
     if device.peaks is None:
-        return ["peaks: unknown" + (" until `gpubench peak --measure` has run" if device.id == "cpu" else "")]
+        return ["peaks: unknown" + (" until `gpubench peak --measure` has run" if is_cpu(device.id) else "")]
     peaks = device.peaks
     roofs = dict.fromkeys(
         (result.precision, result.roofline.unit, result.roofline.peak_flops_per_s)
@@ -49,7 +55,7 @@ def _peaks_line(device: Device, results: list[Result]) -> list[str]:
         if result.flops and result.median_s is not None
     )
     parts = [
-        f"{precision}{'' if device.id == 'cpu' else f' {unit}'} {significant(peak / 1e12)} TFLOP/s"
+        f"{precision}{'' if is_cpu(device.id) else f' {unit}'} {significant(peak / 1e12)} TFLOP/s"
         if peak
         else f"{precision or 'arithmetic'} unknown"
         for precision, unit, peak in roofs
@@ -57,7 +63,7 @@ def _peaks_line(device: Device, results: list[Result]) -> list[str]:
     parts.append(f"DRAM {significant(peaks.dram_bytes_per_s / 1e9)} GB/s" if peaks.dram_bytes_per_s else "DRAM unknown")
     clocks = {"tensor": peaks.clock_mhz, "vector": peaks.vector_clock_mhz}
     used = dict.fromkeys(f"{clocks[unit]:.0f}" for _, unit, _ in roofs if unit and clocks[unit])
-    basis = f" at {' and '.join(used)} MHz ({peaks.clock_source})" if used else " (measured)" * (device.id == "cpu")
+    basis = f" at {' and '.join(used)} MHz ({peaks.clock_source})" if used else " (measured)" * is_cpu(device.id)
     return [f"peaks{basis}: {', '.join(parts)}"]
 
 
@@ -76,6 +82,13 @@ def spread_text(result: Result) -> str:
     return f"±{tenths / 10:.1f}%" if tenths < 100 else f"±{math.ceil(percent)}%" if percent <= 99 else ">99%"
 
 
+def rates(result: Result) -> tuple[str, str]:
+    """TFLOP/s and GB/s."""
+    texts = rate_text(result.flops_per_s, 1e12), rate_text(result.bytes_per_s, 1e9)
+    flops, traffic = (f"~{text}" if result.work_source == "estimated" and text != UNKNOWN else text for text in texts)
+    return flops, traffic
+
+
 def rate_text(per_second: float | None, scale: float) -> str:
     if per_second is None:
         return UNKNOWN
@@ -89,7 +102,7 @@ def share_text(share: float | None) -> str:
 
 def memory_text(result: Result) -> str:
     if result.roofline.in_cache:
-        return "in cache" if result.device == "cpu" else "in L2"
+        return "in cache" if is_cpu(result.device) else "in L2"
     return share_text(result.roofline.memory)
 
 
@@ -135,6 +148,11 @@ def details(result: Result, breakdown: bool) -> list[str]:
         if sustained.card and sustained.card.sm_clock_mhz:
             parts.append(f"{sustained.card.sm_clock_mhz:.0f} MHz")
         lines.append(f"sustained for {sustained.seconds:g} s, warm: {', '.join(parts)}")
+    roof = result.roofline
+    if result.headroom and (breakdown or roof.compute or roof.memory):
+        lines.append(result.headroom)
+    if breakdown and result.timer.endswith("kernel"):
+        lines += map(triton_text, result.triton)
     if breakdown and result.kernels is not None:
         lines += [
             f"{kernel.share:4.0%} {duration(kernel.time_s):>8} {kernel.count:3g}× {kernel_name(kernel.name)}"
@@ -143,6 +161,22 @@ def details(result: Result, breakdown: bool) -> list[str]:
         if result.peak_memory_bytes is not None:
             lines.append(f"peak extra memory: {size(result.peak_memory_bytes)}")
     return [*lines, *filter(None, [result.disagreement])]
+
+
+def triton_text(kernel: KernelFacts) -> str:
+    def known(value: object, text: str) -> list[str]:
+        return [] if value is None else [text.format(value)]
+
+    parts = [
+        *known(kernel.registers, "{} registers"),
+        *known(kernel.spills, "{} spills"),
+        *known(None if kernel.shared_bytes is None else size(kernel.shared_bytes), "{} shared"),
+        *known(kernel.occupancy, f"occupancy {{:.0%}} (limited by {kernel.limited_by})"),
+        *known(kernel.waves, "{:.3g} waves"),
+        *known({True: "uses", False: "no", None: None}[kernel.tensor_cores], "{} tensor cores"),
+        *known(params_text(kernel.config) if kernel.config else None, "tuned to {}"),
+    ]
+    return f"{kernel.name}: {', '.join(parts)}"
 
 
 def kernel_name(name: str) -> str:
@@ -163,8 +197,14 @@ def kernel_name(name: str) -> str:
 
 def footnotes(results: Iterable[Result]) -> dict[tuple[str, str], int]:
     """The number of each distinct warning, in order of appearance."""
-    distinct = dict.fromkeys(footnote_key(warning) for result in results for warning in result.warnings)
+    distinct = dict.fromkeys(footnote_key(warning) for result in results for warning in remarks(result))
     return {key: number for number, key in enumerate(distinct, 1)}
+
+
+def remarks(result: Result) -> list[Caveat]:
+    """Its warnings, and why it has no rates."""
+    uncounted = result.work_note and result.median_s is not None
+    return [*result.warnings, *([Caveat("work unknown", str(result.work_note))] if uncounted else [])]
 
 
 def footnote_key(warning: Caveat) -> tuple[str, str]:
@@ -184,10 +224,8 @@ def legend(results: list[Result]) -> list[str]:
         lines.append('"same?": the intervals overlap, but are too wide to tell.')
     if any(result.script and result.speedup for result in results):
         lines.append("A script's lines are timed one after another, so drift can pass for a speed-up.")
-    if any(result.work_source == "script" for result in results):
-        lines.append("Work is recovered from the script's own rates.")
-    elif any(result.median_s is not None and result.flops is None and result.bytes is None for result in results):
-        lines.append("For rates and shares, give the Case its flops= and bytes=.")
+    sources = {result.work_source for result in results}
+    lines += [text for source, text in _WORK_SOURCES.items() if source in sources]
     return lines
 
 

@@ -17,7 +17,7 @@ def measure_achieved(device: str) -> Peaks:
     with Station(
         Load([SourceFile(str(_BENCHMARKS), _BENCHMARKS.name, False)], Settings(device=device, budget_s=0.3))
     ) as station:
-        points = station.plan()
+        points = station.plan().points
         found = station.describe().device
         results = [result for point in points for result in station.measure(point)]
     peaks = Peaks(name=found.name, source="measured with PyTorch's copy and matmul", l2_bytes=found.cache_bytes)

@@ -10,19 +10,20 @@ from ..timing.backend import Backend
 from ..timing.streams import StreamWatcher, watching_switches
 from ..work.arithmetic import ArithmeticWatcher
 from ..work.observe import Watcher, observe
+from ..work.resources import ResourceWatcher
 from .provider import Provider
 
 
 def inspect_call(provider: Provider, run: Callable[[], Any], backend: Backend, *watchers: Watcher) -> Any:
     """Fills in `provider`, and gives what `run` returned."""
-    arithmetic = ArithmeticWatcher()
+    arithmetic, resources = ArithmeticWatcher(), ResourceWatcher()
     streams = None if backend.device == "cpu" else StreamWatcher()
     if streams:
         torch.cuda.reset_peak_memory_stats()
         allocated = _allocated("current")
     with watching_switches(streams.on_switch) if streams else contextlib.nullcontext():
         try:
-            returned = observe(run, arithmetic, *filter(None, [streams]), *watchers)
+            returned = observe(run, arithmetic, resources, *filter(None, [streams]), *watchers)
         except torch.OutOfMemoryError:
             raise
         except Exception:  # some code does not run while watched; if the error is its own, it comes again
@@ -34,6 +35,7 @@ def inspect_call(provider: Provider, run: Callable[[], Any], backend: Backend, *
     if streams:
         provider.streams, provider.saw_gpu_work = streams.others, streams.saw_work
         for row in provider.rows:
+            row.triton = resources.kernels
             row.peak_memory_bytes = _allocated("peak") - allocated
     return returned
 

@@ -6,6 +6,7 @@ from typing import Any
 from ..analysis.disagreement import with_disagreements
 from ..analysis.speedup import with_speedups
 from ..errors import DeviceError
+from ..inputs.context import using
 from ..results.records import DEFAULT_BUDGET_S, Result, Settings, Status
 from ..results.settings import checked
 from ..suite.benchmark import Benchmark
@@ -47,6 +48,7 @@ def measure(
     baseline: str | None = None,
     check: bool = True,
     sustained: float | None = None,
+    estimate_work: bool = False,
 ) -> list[Result]:
     """Times a callable, a dict of callables, a `Case` or a whole benchmark. A failure is a result, not an exception.
 
@@ -69,6 +71,7 @@ def measure(
         samples=samples,
         no_check=not check,
         sustained_s=sustained,
+        estimate_work=estimate_work,
     )
     return with_disagreements(with_speedups(measure_benchmark(benchmark, checked(settings)), baseline))
 
@@ -76,11 +79,13 @@ def measure(
 def measure_benchmark(benchmark: Benchmark, settings: Settings) -> list[Result]:
     backend = open_backend(settings.device)
     collector = _Collector()
-    with generators_restored(backend.device):
+    with generators_restored(backend.device), using(None, backend.device):
         for index, point in enumerate(benchmark.points()):
             if benchmark.axis_names:  # only a sweep needs it, and it costs the caller their compiled code
                 forget_compiled_code()
-            planned = PlannedPoint(index=index, file="", benchmark=benchmark.name, params=point.params)
+            planned = PlannedPoint(
+                index=index, file="", benchmark=benchmark.name, params=point.params, weight=point.weight
+            )
             try:
                 measure_point(point, planned.blank(backend.device), settings, backend, collector)
             except DeviceLost as lost:

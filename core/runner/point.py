@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -11,13 +12,22 @@ from ..results.text import params_text
 from ..suite.benchmark import Point
 from ..suite.skipping import measured_device
 from ..timing.backend import Backend
+from ..timing.sampling import Series, sample
 from ..work.observe import Watcher
 from .attempts import Attempts, Listener
+from .counting import share_work
 from .flags import apply_flags, flags_restored
 from .provider import Provider
 from .setting_up import SetUp
-from .timing_rows import time_providers
+from .timing_rows import Sampler, time_providers
 from .vetting import Vetting
+
+
+class Hooks(NamedTuple):
+    is_due: Callable[[str], bool] = lambda timer: True  # the others are left for another pass
+    watchers: Sequence[Watcher] = ()  # see one untimed call of each provider
+    sampler: Sampler | None = None  # in place of this process's own sampling loop
+    counts_work: bool = True
 
 
 def measure_point(
@@ -27,20 +37,20 @@ def measure_point(
     backend: Backend,
     listener: Listener,
     failed: Collection[tuple[str, str]] = (),
-    is_due: Callable[[str], bool] = lambda timer: True,
-    watchers: Sequence[Watcher] = (),
+    hooks: Hooks = Hooks(),  # noqa: B008 (immutable)
 ) -> list[str]:
-    """Gives each result to `listener`, and returns the names of the providers offered. Raises DeviceLost.
+    """Gives each result to `listener`, and returns the names of the providers offered. Raises DeviceLost."""
 
-    Only timers that are due are run. `watchers` see one untimed call of each provider.
-    """
+    def sample_here(_rows: Sequence[Result], all_series: Sequence[Series]) -> None:
+        sample(all_series, settings, backend.least_warmup_s, point.seed)
+
     set_up = SetUp(point, blank, settings, Attempts(backend, listener), failed)
     with _providers(set_up, backend) as providers:
         if settings.mode == "time":
             for provider in providers:
-                provider.rows = [row for row in provider.rows if is_due(row.timer)]
+                provider.rows = [row for row in provider.rows if hooks.is_due(row.timer)]
         if settings.mode in ("time", "check"):
-            _vet(providers, Vetting(backend, point.seed, not settings.no_check, watchers))
+            _vet(providers, Vetting(backend, point.seed, settings, hooks.watchers, hooks.counts_work))
         for provider in providers if settings.mode == "once" else []:
             _launch_once(provider, backend)
         if settings.mode != "time":
@@ -50,7 +60,9 @@ def measure_point(
                 dict.fromkeys(row.timer for provider in providers for row in provider.rows), key=uses_profiler
             )
             results = (
-                row for timer in timers for row in time_providers(providers, timer, settings, backend, point.seed)
+                row
+                for timer in timers
+                for row in time_providers(providers, timer, settings, backend, hooks.sampler or sample_here)
             )
         for result in results:
             listener.result(result)
@@ -81,6 +93,7 @@ def _vet(providers: list[Provider], vetting: Vetting) -> None:
     for provider in providers:
         if provider.rows:
             vetting.vet(provider)
+    share_work(providers)
 
 
 def _launch_once(provider: Provider, backend: Backend) -> None:

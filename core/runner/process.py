@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import IO
 
 from msgspec import msgpack
@@ -20,8 +21,6 @@ from .protocol import Reply, Request
 
 # The working folder is taken off the path, or a user's random.py would break the import of torch.
 _START = "import sys; sys.path[:] = filter(None, sys.path); from gpubench.runner.worker import main; main()"
-# Its input ends when the supervisor does, however that dies. A thread in the worker could be stuck behind the GIL.
-_REAPER = 'read line; kill -s KILL -- "-$1" 2>/dev/null'
 _POLL_S = 0.2
 _GRACE_S = 5.0
 
@@ -34,16 +33,25 @@ class WorkerGone(Exception):
 
 
 class Reaper:
-    """Kills a process group when told to, or when this process ends in any way."""
+    """Cleans up when told to, or when this process ends in any way."""
 
-    def __init__(self, group: int):
+    def __init__(self, command: str, argument: str):
+        # Its input ends when the supervisor does. A thread in the worker could be stuck behind the GIL.
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER, "gpubench-reaper", str(group)],
+            ["/bin/sh", "-c", f"read line; {command}", "gpubench-reaper", argument],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    @classmethod
+    def of_group(cls, group: int) -> "Reaper":
+        return cls('kill -s KILL -- "-$1"', str(group))
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Reaper":
+        return cls('rm -rf -- "$1"', str(folder))
 
     def reap(self) -> None:
         self._process.communicate()
@@ -65,7 +73,7 @@ class WorkerProcess:
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        self._reaper = Reaper(self._process.pid)
+        self._reaper = Reaper.of_group(self._process.pid)
         self._connection = Connection(ours.detach())
         self._pump = None
         if on_output:
@@ -96,6 +104,10 @@ class WorkerProcess:
             raise WorkerGone(how, self._read_dump(), timed_out=False) from None
         return reply
 
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
     def stop(self, gently: bool = False) -> None:
         """Ends the worker and all that it started. Gently, its exit handlers get to run first."""
         import psutil
@@ -110,8 +122,7 @@ class WorkerProcess:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_GRACE_S)
         finally:
-            with contextlib.suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self.kill()
             for descendant in descendants:
                 with contextlib.suppress(psutil.Error):
                     descendant.kill()

@@ -1,6 +1,6 @@
 """What the supervisor and a worker say to each other."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -14,7 +14,8 @@ class PlannedPoint(Struct, kw_only=True):
     index: int
     file: str
     benchmark: str
-    params: Params
+    params: Params = {}
+    weight: float | None = None
     providers: list[str] = []  # known before the set-up only if they are an axis
     skipped: str | None = None  # why the whole file skipped itself
     is_script: bool = False  # it stands for a whole script, whose points are known only as it runs
@@ -30,6 +31,7 @@ class PlannedPoint(Struct, kw_only=True):
             benchmark=self.benchmark,
             params=self.params,
             point_index=self.index,
+            weight=self.weight,
             provider="",
             status="ok",
             device=device,
@@ -44,6 +46,8 @@ class Load(Struct, tag=True):
     files: list[SourceFile]
     settings: Settings
     debug: bool = False
+    old_tree: tuple[str, str] | None = None  # the project's folder, and the copy to import it from instead
+    companions: int = 0
 
 
 class Describe(Struct, tag=True):
@@ -57,6 +61,7 @@ class Measure(Struct, tag=True):
     failed: list[tuple[str, str]] = []  # provider and timer of what must not be tried again
     # The profiler slows every later launch of its process, so its timers wait until all other rows are done.
     profile: bool = False
+    lend: bool = False  # answer with Lending, instead of sampling
 
 
 class RunScript(Struct, tag=True):
@@ -65,6 +70,41 @@ class RunScript(Struct, tag=True):
     script: PlannedPoint
     known: list[Result] = []
     listing: bool = False
+
+
+class Lent(NamedTuple):
+    provider: str
+    timer: str
+    tick_s: float
+
+
+class Lending(Struct, tag=True):
+    """These timers are ready. The worker answers each Take, and goes on with the point after Release."""
+
+    timers: list[Lent]
+    least_warmup_s: float
+
+
+class Take(Struct, tag=True):
+    index: int
+    count: int
+    rewarm: bool
+
+
+class Taken(Struct, tag=True):
+    samples: list[float] | None = None  # null if the provider failed, and empty if its earlier samples are void
+
+
+class Release(Struct, tag=True):
+    samples: list[list[float]]  # those to keep, for each timer
+
+
+class ListModules(Struct, tag=True):
+    root: str
+
+
+class Modules(Struct, tag=True):
+    digests: dict[str, str]
 
 
 class Probe(Struct, tag=True):
@@ -87,6 +127,8 @@ class Trials(Struct, tag=True):
 
 class Plan(Struct, tag=True):
     points: list[PlannedPoint]
+    notices: list[str] = []
+    unimportable: dict[str, str] = {}  # of an old tree's files, and why
 
 
 class Description(Struct, tag=True):
@@ -121,5 +163,5 @@ class Refusal(Struct, tag=True):
     exit_status: int
 
 
-Request = Load | Describe | Measure | RunScript | Probe | SelfTest
-Reply = Plan | Description | Step | Finished | Done | Found | Trials | Refusal
+Request = Load | Describe | Measure | RunScript | Take | Release | ListModules | Probe | SelfTest
+Reply = Plan | Description | Step | Finished | Done | Lending | Taken | Modules | Found | Trials | Refusal

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..analysis.roofline import Arithmetic
+from ..analysis.work import Evidence
 from ..results.records import Caveat, Result
 from ..suite.case import Case, Function
 from ..timing.streams import covering
@@ -29,6 +30,7 @@ class Provider:
     leading_timer: str  # whose row gets what is measured once for all
     # What vetting finds:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    evidence: Evidence | None = None  # of its work
     restore: Callable[[], None] | None = None  # puts back the inputs that a call changes
     streams: set[torch.cuda.Stream] = field(default_factory=set)  # other than the timed one
     saw_gpu_work: bool = False

@@ -2,22 +2,23 @@
 
 import contextlib
 import os
-import platform
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import DeviceError, UsageError
-from ..results.records import FAILED, Environment, Header, Result, Run, Settings
-from ..results.runfile import RunWriter
-from ..results.settings import uses_profiler
+from ..errors import UsageError
+from ..results.completeness import is_whole
+from ..results.records import FAILED, Result, Run, Settings, is_cpu
+from ..results.run_writer import RunWriter
+from ..results.settings import share_of, uses_profiler
 from ..suite.discovery import find_files
 from ..suite.selection import check_providers
+from .header import check_resumable, cpu_notice, environment_of
+from .local_pool import LocalPool
+from .pool import Ended, Job, Pool, Started
 from .protocol import Description, Load, PlannedPoint
-from .station import Station, is_whole
 
 
 class Observer(Protocol):
@@ -26,6 +27,10 @@ class Observer(Protocol):
     def arrived(self, result: Result) -> None: ...
     def finished(self, point: PlannedPoint) -> None: ...
     def notice(self, text: str) -> None: ...
+
+
+class _FailedFast(Exception):
+    pass
 
 
 @dataclass
@@ -38,123 +43,127 @@ class Supervisor:
     force: bool = False
     on_output: Callable[[str], None] | None = None
     run: Run | None = None  # what is done so far, which is all that an interrupted caller has
+    _offered: dict[str, None] = field(default_factory=dict)
+    _empty: set[str] = field(default_factory=set)  # points that have none of the chosen providers
 
-    def started(self) -> Station:
-        """A context manager."""
+    def load(self) -> Load:
+        """Whatever is wrong with the files is said here, before any worker starts."""
         files = find_files(os.path.join(self.directory, path) for path in self.settings.paths)
         scripts = [file.name for file in files if file.is_script]
-        if scripts and self.settings.mode != "time":
+        if scripts and (self.settings.mode != "time" or self.settings.points_file):
             raise UsageError(
-                f"{scripts[0]} has no gpubench.benchmark. A script needs its times, so it can only be timed."
+                f"{scripts[0]} has no gpubench.benchmark. A script can only be timed, at its own points or with -p."
             )
         if self.settings.script_args and not scripts:
             raise UsageError("arguments after -- are for a script, but these files use gpubench.benchmark. Use -p.")
-        return Station(Load(files, self.settings, self.debug), self.on_output)
+        if self.settings.inputs:
+            from ..inputs.sources import check_source
 
-    def measure(self, station: Station, path: Path, observer: Observer, earlier: Run | None = None) -> None:
+            check_source(self.settings.inputs)
+        return Load(files, self.settings, self.debug)
+
+    def pool(self) -> Pool:
+        return LocalPool(self.load(), self.on_output, self.sudo, self.force)
+
+    def measure(self, pool: Pool, path: Path, observer: Observer, earlier: Run | None = None) -> None:
         """Writes to `path` as results arrive. With `earlier`, which `path` holds, only what that lacks."""
-        points = station.plan()
-        with contextlib.ExitStack() as stack:
-            description = station.describe()
-            if self.settings.lock_clocks:
-                self._lock(stack, description, observer)
-                description = station.describe()
-            count = None if any(point.is_script for point in points) else len(points)
-            header = Header(environment=_environment(description), settings=self.settings, points=count)
-            if earlier:
-                _check_resumable(earlier, header, points)
-            if description.device.id == "cpu" and self.settings.mode == "time":
-                observer.notice(_cpu_notice(self.settings))
-            writer = stack.enter_context(RunWriter(path, None if earlier else header))
-            self.run = earlier or Run(environment=header.environment, settings=self.settings, points=count)
-            whole = self._measure_points(station, points, self.run, writer, observer)
-        # Providers that are no axis have names only once their set-ups have run.
-        if whole and count and not earlier and all(result.provider for result in self.run.results):
-            names = [*station.offered_providers, *(result.provider for result in self.run.results)]
-            check_providers(self.settings.providers, names)
-            check_providers(filter(None, [self.settings.baseline]), names, "--baseline")
+        settings, plan = self.settings, pool.plan()
+        points = share_of(plan.points, settings.split)
+        descriptions, notices = pool.open()
+        run = Run(environment=environment_of(descriptions), settings=settings)
+        if earlier:
+            check_resumable(earlier, run.environment, points)
+            run = earlier
+        countable = not any(point.is_script for point in plan.points)
+        run.points = len(points) if countable else None
+        on_cpu = is_cpu(descriptions[0].device.id)
+        for text in (*plan.notices, *notices, *[cpu_notice(settings)] * (on_cpu and settings.mode == "time")):
+            observer.notice(text)
+        devices = [description.device.id for description in descriptions] if settings.each else [None]
+        with RunWriter(path, run) as writer, contextlib.suppress(_FailedFast):
+            self.run = run
+            for description in descriptions:
+                writer.add_device(description.device)
+            for repeat in range(settings.repeat):
+                if repeat:
+                    pool.renew()
+                for profile in passes(settings, on_cpu):
+                    jobs = self._jobs(
+                        run, points, devices, repeat, profile, first=profile == passes(settings, on_cpu)[0]
+                    )
+                    total = len(points) * len(devices)
+                    if jobs:
+                        observer.planned(total * settings.repeat, total * (repeat + 1) - len(jobs))
+                        self._run_jobs(pool, jobs, repeat, writer, observer)
+            if self._empty and run.points:
+                run.points -= len(self._empty)
+                writer.rewrite()
+            if countable and not earlier and not settings.split:
+                check_names(settings, run.results, list(self._offered))
 
-    def _measure_points(
-        self, station: Station, points: list[PlannedPoint], run: Run, writer: RunWriter, observer: Observer
-    ) -> bool:
-        known: dict[str, list[Result]] = defaultdict(list)
+    def _jobs(
+        self,
+        run: Run,
+        points: Sequence[PlannedPoint],
+        devices: Sequence[str | None],
+        repeat: int,
+        profile: bool,
+        first: bool,
+    ) -> list[Job]:
+        scripts = {point.file: point.key for point in points if point.is_script}
+        known: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
         for result in run.results:
-            known[result.point_key].append(result)
-        timers = self.settings.timers
-        profiler_only = timers and all(map(uses_profiler, timers)) and run.environment.devices[0].id != "cpu"
-        for profile in (True,) if profiler_only else (False, True):
-            waiting = [
-                point
-                for point in points
-                if (not profile or profiler_only if point.is_script else not is_whole(known[point.key]))
-            ]
-            if waiting or not profile:
-                observer.planned(len(points), len(points) - len(waiting))
-            for point in waiting:
-                observer.starting(point)
-                if point.is_script:
-                    results = station.run_script(point, [result for result in run.results if result.file == point.file])
-                else:
-                    results = station.measure(point, known[point.key], profile)
-                for result in results:
-                    observer.arrived(result)
-                    writer.append(result)
-                    run.results.append(result)
-                    known[point.key].append(result)
-                    if self.fail_fast and result.status in FAILED:
-                        station.stop()
-                        return False
-                observer.finished(point)
-        return True
+            if result.repeat == repeat:
+                key = scripts.get(result.file) or result.point_key
+                known[key, result.device if self.settings.each else None].append(result)
+        jobs = [
+            Job(point=point, known=known[point.key, device], profile=profile, device=device)
+            for point in points
+            for device in devices
+        ]
+        return [
+            job
+            for job in jobs
+            if (first if job.point.is_script else not is_whole(job.known) and job.point.key not in self._empty)
+        ]
 
-    def _lock(self, stack: contextlib.ExitStack, description: Description, observer: Observer) -> None:
-        from ..hardware.locks import held
-
-        assert self.settings.lock_clocks
-        if description.device.uuid is None:
-            raise DeviceError("--lock-clocks needs an NVIDIA card, but the device is the CPU. Leave it out.")
-        lock = held([description.device.uuid], self.settings.lock_clocks, sudo=self.sudo, force=self.force)
-        for record in stack.enter_context(lock):
-            for note in record.notes:
-                observer.notice(note)
-
-
-def _environment(description: Description) -> Environment:
-    return Environment(
-        started=datetime.now().astimezone().isoformat(timespec="seconds"),
-        host=platform.node(),
-        directory=os.getcwd(),
-        platform=f"{platform.system()} {platform.release()} {platform.machine()}",
-        versions=description.versions,
-        triton_fingerprint=description.triton_fingerprint,
-        flags=description.flags,
-        devices=[description.device],
-    )
+    def _run_jobs(self, pool: Pool, jobs: list[Job], repeat: int, writer: RunWriter, observer: Observer) -> None:
+        with contextlib.closing(pool.run(jobs)) as events:  # type: ignore[type-var]
+            for event in events:
+                match event:
+                    case Started():
+                        observer.starting(event.job.point)
+                    case Result():
+                        event.repeat = repeat
+                        writer.append(event)
+                        observer.arrived(event)
+                        if self.fail_fast and event.status in FAILED:
+                            raise _FailedFast
+                    case Ended():
+                        self._offered |= dict.fromkeys(event.offered)
+                        if (
+                            event.offered
+                            and self.settings.providers
+                            and set(event.offered).isdisjoint(self.settings.providers)
+                        ):
+                            self._empty.add(event.job.point.key)
+                        observer.finished(event.job.point)
+                    case Description():
+                        writer.add_device(event.device)
+                    case str():
+                        observer.notice(event)
 
 
-def _cpu_notice(settings: Settings) -> str:
-    text = "Timing the CPU" if settings.device == "cpu" else "No GPU was found, so the CPU is timed"
-    unused = [timer for timer in settings.timers if timer != "wall"]
-    text += f", with the wall timer{f' in place of {unused[0]}' if unused else ''}."
-    return text + " The CPU has no kernels to list or trace." * (settings.breakdown or settings.trace)
+def passes(settings: Settings, on_cpu: bool) -> tuple[bool, ...]:
+    """Whether each pass over the points is the profiler's. A case may ask for it even if the command line does not."""
+    if on_cpu or settings.mode != "time":
+        return (False,)
+    return (True,) if settings.timers and all(map(uses_profiler, settings.timers)) else (False, True)
 
 
-def _check_resumable(earlier: Run, now: Header, points: list[PlannedPoint]) -> None:
-    """The header is written once, and has to be true of every row."""
-
-    def facts(header: Header) -> dict[str, object]:
-        devices = header.environment.devices
-        return {
-            "the device": ", ".join(device.name for device in devices),
-            "the clock lock": ", ".join(str(device.locked_mhz or "none") for device in devices),
-            **{name: header.environment.versions.get(name) for name in ("torch", "triton")},
-            "the number of points": header.points,
-        }
-
-    for name, was in facts(earlier).items():
-        if was != facts(now)[name]:
-            raise UsageError(f"cannot resume: {name} was {was}, and is now {facts(now)[name]}. Start a new run.")
-    keys = {point.key for point in points}
-    scripts = {point.file for point in points if point.is_script}
-    if any(result.point_key not in keys and result.file not in scripts for result in earlier.results):
-        raise UsageError("cannot resume: the run has points that its files no longer give. Start a new run.")
+def check_names(settings: Settings, results: Sequence[Result], offered: Sequence[str]) -> None:
+    """Providers that are no axis have names only once their set-ups have run."""
+    if all(result.provider for result in results):
+        names = [*offered, *(result.provider for result in results)]
+        check_providers(settings.providers, names)
+        check_providers(filter(None, [settings.baseline]), names, "--baseline")

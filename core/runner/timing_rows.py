@@ -1,7 +1,7 @@
 """Times a point's providers under one timer, and completes their results."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -14,11 +14,13 @@ from ..results.records import Device, Result, Settings
 from ..timing.backend import Backend, NotCold
 from ..timing.capture import EmptyGraph
 from ..timing.kernel import KernelTimer
-from ..timing.sampling import Series, sample
+from ..timing.sampling import Series
 from ..timing.streams import leaves_work_running
 from ..timing.sustained import sustain
 from .flags import apply_flags, flag_changes
 from .provider import Provider
+
+Sampler = Callable[[Sequence[Result], Sequence[Series]], None]
 
 
 @dataclass
@@ -40,16 +42,17 @@ class _Entry:
 
 
 def time_providers(
-    providers: list[Provider], timer: str, settings: Settings, backend: Backend, seed: int
+    providers: list[Provider], timer: str, settings: Settings, backend: Backend, sampler: Sampler
 ) -> Iterator[Result]:
     """Gives the rows that have a time. Those that fail are reported by their attempts."""
     timed: list[tuple[_Entry, Series]] = []
     for provider in providers:
         for row in [row for row in provider.rows if row.timer == timer]:
-            entry = _Entry(provider, row, CardWatch(backend.uuid) if backend.uuid else None)
+            entry = _Entry(provider, row, CardWatch(backend.uuid, backend.companions) if backend.uuid else None)
             with entry.turn():
                 timed.append((entry, _series(entry, backend)))
-    sample([series for _, series in timed], settings, backend.least_warmup_s, seed)
+    if timed:
+        sampler([entry.row for entry, _ in timed], [series for _, series in timed])
     timed = [(entry, series) for entry, series in timed if entry.is_alive]
     for entry, _ in timed:  # at once, while the card is still as it was under load
         entry.row.card = entry.watch.state() if entry.watch else None
@@ -85,14 +88,12 @@ def _series(entry: _Entry, backend: Backend) -> Series:
 
 
 def _complete(entry: _Entry, series: Series, settings: Settings, device: Device) -> None:
-    row, provider, timer, case = entry.row, entry.provider, series.timer, entry.provider.case
+    row, provider, timer = entry.row, entry.provider, series.timer
     # A picosecond is finer than any timer, and keeps the run file short.
     row.samples_s = [round(sample_s, 12) for sample_s in series.samples]
     row.median_s = median(row.samples_s)
     row.ci_s = median_interval(row.samples_s, timer.tick_s)
     row.host_s, row.floor_s, row.calls_per_sample = timer.host_s, timer.floor_s, timer.calls_per_sample
-    row.flops, row.bytes = case.flops, case.bytes
-    row.work_source = "declared" if case.flops or case.bytes else None
     row.precision = provider.arithmetic.precision
     row.flags = flag_changes(provider.flags)
     row.roofline = roofline(row, provider.arithmetic, device)

@@ -8,16 +8,19 @@ from typing import Any
 import torch
 
 from ..analysis.warnings import MUTATES_INPUTS, unchecked
+from ..analysis.work import Count
 from ..checks.closeness import tolerance_of
 from ..checks.outcome import NotComparable, Outcome, difference
 from ..checks.reachable import reachable_tensors
 from ..checks.snapshot import restorer
 from ..checks.trial import Poison, Trial
-from ..results.records import Caveat
+from ..results.records import Caveat, Settings
 from ..suite.case import Case
 from ..suite.skipping import Skipped
 from ..timing.backend import Backend
+from ..work.count import count_work
 from ..work.observe import Watcher
+from .counting import count_provider
 from .failures import describe_error
 from .inspection import inspect_call
 from .isolation import seed_everything
@@ -46,10 +49,12 @@ class Vetting:
 
     backend: Backend
     seed: int
-    compare: bool
-    watchers: Sequence[Watcher] = ()
+    settings: Settings
+    watchers: Sequence[Watcher]
+    counts_work: bool
     _first: _Standard | None = None
     _references: dict[Case, _Standard | str] = field(default_factory=dict)  # or why there is none
+    _reference_counts: dict[Case, Count] = field(default_factory=dict)
 
     def vet(self, provider: Provider) -> None:
         with provider.attempt("checking"):
@@ -68,7 +73,7 @@ class Vetting:
 
     def _with_copies(self, provider: Provider) -> None:
         case = provider.case
-        compare = self.compare and case.check is not False
+        compare = not self.settings.no_check and case.check is not False
         provider.prepare()
         trial = Trial(provider.function, case)
 
@@ -93,6 +98,23 @@ class Vetting:
                 provider.warn(MUTATES_INPUTS)
         if compare:
             self._judge(provider, trial, outcome)
+        del outcome
+        if self.counts_work:
+            self._count(provider, trial)
+
+    def _count(self, provider: Provider, trial: Trial) -> None:
+        case = provider.case
+
+        def undoing(count: Callable[[], Count]) -> Count:
+            with trial.undone(everything=True):
+                found: Count = self._seeded(provider, count)()
+            return found
+
+        if case.reference and case not in self._reference_counts:
+            reference = provider.bound(case.reference)
+            with contextlib.suppress(Skipped):
+                self._reference_counts[case] = undoing(lambda: count_work(reference))
+        count_provider(provider, undoing, self._reference_counts.get(case), self.settings.estimate_work)
 
     def _seeded(self, provider: Provider, run: Callable[[], Any]) -> Callable[[], Any]:
         def call() -> Any:

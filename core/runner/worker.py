@@ -1,5 +1,6 @@
 """The process in which users' code runs. It answers the supervisor's requests until that hangs up."""
 
+import contextlib
 import faulthandler
 import gc
 import os
@@ -8,6 +9,7 @@ import platform
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,199 +20,174 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from .. import __version__
-from ..errors import GpubenchError, UsageError
+from ..against.imports import project_modules, use_old_tree
+from ..errors import GpubenchError
 from ..hardware.capabilities import probe
 from ..hardware.fingerprint import triton_fingerprint
+from ..inputs.context import Origin, using
 from ..results.records import Result, Settings, Status
 from ..results.settings import uses_profiler
-from ..suite.benchmark import Benchmark, Point
-from ..suite.discovery import SourceFile
-from ..suite.loader import Loader
-from ..suite.selection import select_points
-from ..suite.skipping import Skipped, measured_device
+from ..suite.skipping import measured_device
 from ..timing.backend import Backend, open_backend
+from ..timing.sampling import Series
+from ..timing.timer import SamplesVoid
+from . import protocol as say
 from .attempts import DeviceLost
+from .catalog import Catalog
 from .failures import describe_error
-from .flags import Flags, apply_flags, current_flags, flags_at_start, flags_restored
-from .isolation import forget_compiled_code, seed_everything
-from .point import measure_point
-from .protocol import (
-    Describe,
-    Description,
-    Done,
-    Finished,
-    Found,
-    Load,
-    Measure,
-    Plan,
-    PlannedPoint,
-    Probe,
-    Refusal,
-    Reply,
-    Request,
-    RunScript,
-    SelfTest,
-    Step,
-    Trials,
-)
+from .flags import flags_at_start
+from .isolation import forget_compiled_code
+from .point import Hooks, measure_point
 
 
 class Worker:
     def __init__(self, connection: Connection):
         self._connection = connection
-        self._loader = Loader()
-        self._settings = Settings()
-        self._debug = False
+        self._load = say.Load([], Settings())
         self._quitting = False
-        self._sources: dict[str, SourceFile] = {}
-        self._points: dict[str, Point] = {}  # by key
-        self._files: dict[str, tuple[Path, Flags]] = {}  # by name, with the flags that its import left
+        self._lifelong = contextlib.ExitStack()
+        self._origins: list[Sequence[Origin]] = []  # of the inputs of what is being measured
 
     def serve(self) -> None:
-        while True:
-            try:
-                request = msgpack.decode(self._connection.recv_bytes(), type=Request)
-            except (EOFError, ConnectionError):
-                return
-            try:
-                match request:
-                    case Load():
-                        self._send(self._load(request))
-                    case Describe():
-                        self._send(
-                            Description(self._backend().describe(), _versions(), triton_fingerprint(), flags_at_start())
-                        )
-                    case Measure():
-                        self._send(self._measure(request))
-                    case RunScript():
-                        self._send(self._run_script(request))
-                    case Probe():
-                        self._send(Found(probe(request.capability, self._backend().device)))
-                    case SelfTest():
-                        from .selftest import run_selftest
+        with contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                request = self._receive()
+                try:
+                    self._send(self._answer(request))
+                except GpubenchError as error:
+                    self._send(say.Refusal(str(error), error.exit_status))
 
-                        self._send(Trials(run_selftest(self._backend())))
-            except GpubenchError as error:
-                self._send(Refusal(str(error), error.exit_status))
+    def _answer(self, request: say.Request) -> say.Reply:
+        match request:
+            case say.Load():
+                return self._import(request)
+            case say.Describe():
+                return say.Description(self._backend().describe(), _versions(), triton_fingerprint(), flags_at_start())
+            case say.Measure():
+                return self._measure(request)
+            case say.RunScript():
+                return self._run_script(request)
+            case say.ListModules():
+                return say.Modules(project_modules(Path(request.root)))
+            case say.Probe():
+                return say.Found(probe(request.capability, self._backend().device))
+            case say.SelfTest():
+                from .selftest import run_selftest
 
-    def step(self, step: Step) -> None:
+                return say.Trials(run_selftest(self._backend()))
+        raise AssertionError(request)
+
+    def step(self, step: say.Step) -> None:
         self._send(step)
 
     def result(self, result: Result) -> None:
-        self._send(Finished(result))
+        result.inputs = list(dict.fromkeys(origin for origins in self._origins for origin in origins))
+        self._send(say.Finished(result))
         if self._quitting:
-            self._send(Refusal("the debugger was quit.", 1))
+            self._send(say.Refusal("the debugger was quit.", 1))
 
     def error(self, error: BaseException, status: Status) -> None:
-        if self._debug and status != "skipped":
+        if self._load.debug and status != "skipped":
             traceback.print_exception(error)
             debugger = pdb.Pdb()
             debugger.reset()
             debugger.interaction(None, error.__traceback__)
             self._quitting = debugger.quitting
 
-    def _send(self, reply: Reply) -> None:
+    def _send(self, reply: say.Reply) -> None:
         self._connection.send_bytes(msgpack.encode(reply))
+
+    def _receive(self) -> say.Request:
+        request: say.Request = msgpack.decode(self._connection.recv_bytes(), type=say.Request)
+        return request
 
     def _backend(self) -> Backend:
         try:
-            return open_backend(self._settings.device)
+            backend = open_backend(self._load.settings.device)
         except (torch.AcceleratorError, torch.OutOfMemoryError) as error:
             raise GpubenchError(f"the device cannot be opened: {describe_error(error)}") from error
+        backend.companions = self._load.companions
+        return backend
 
-    def _load(self, request: Load) -> Plan:
-        self._settings, self._debug = request.settings, request.debug
-        measured_device.set(self._settings.device)
-        if (self._settings.device or "").startswith("cuda:"):  # so that "cuda" means this card in a module too
+    def _import(self, load: say.Load) -> say.Plan:
+        self._load, wanted = load, load.settings.device
+        measured_device.set(wanted)
+        if (wanted or "").startswith("cuda:"):  # so that "cuda" means this card in a module too
             torch.cuda.set_device(self._backend().device)
-        files: dict[Benchmark, str] = {}
-        planned: list[PlannedPoint] = []
-        self._sources = {file.name: file for file in request.files}
-        for path, name, is_script in request.files:
-            if is_script:
-                planned.append(PlannedPoint(index=len(planned), file=name, benchmark="", params={}, is_script=True))
-                continue
-            try:
-                files |= dict.fromkeys(self._import(Path(path), name), name)
-            except Skipped as reason:
-                planned.append(
-                    PlannedPoint(index=len(planned), file=name, benchmark="", params={}, skipped=str(reason))
-                )
-        for point in (
-            select_points(list(files), self._settings, lenient=any(file.is_script for file in request.files))
-            if files
-            else []
-        ):
-            providers = [str(choice.label) for choice in point.providers]
-            name = point.benchmark.name
-            entry = PlannedPoint(
-                index=len(planned),
-                file=files[point.benchmark],
-                benchmark=name,
-                params=point.params,
-                providers=providers,
-            )
-            self._points[entry.key] = point
-            planned.append(entry)
+        if load.old_tree:
+            use_old_tree(*map(Path, load.old_tree))
+        # Counting cards does not start CUDA, which a module may yet want to steer.
+        device = wanted or ("cuda" if torch.cuda.device_count() else "cpu")
+        self._lifelong.enter_context(using(load.settings.inputs, device))
+        self._catalog = Catalog(load, device, self)
         _settle_garbage()
-        return Plan(planned)
+        return self._catalog.plan
 
-    def _import(self, path: Path, name: str) -> list[Benchmark]:
-        self.step(Step(f"importing {name}"))
-        with flags_restored():
-            seed_everything(0, "cuda")  # lazily: a module may draw its own inputs
-            try:
-                benchmarks = self._loader.load(path)
-            except (Exception, SystemExit) as error:
-                self.error(error, "error")
-                raise UsageError(f"{name} cannot be imported: {describe_error(error)}") from error
-            self._files[name] = path, current_flags()
-        if not benchmarks:
-            raise UsageError(
-                f"{name} has no benchmark. Put @gpubench.benchmark on a function that returns what to time."
-            )
-        return benchmarks
-
-    def _measure(self, request: Measure) -> Done:
-        backend, planned = self._backend(), request.point
+    def _measure(self, request: say.Measure) -> say.Done:
+        backend, planned, settings = self._backend(), request.point, self._load.settings
         blank = planned.blank(backend.device)
-        if planned.key not in self._points:
-            why = planned.skipped or "the file gave other points when it was imported again. Keep its axes fixed."
-            timer, cache = backend.timer_for(None), self._settings.cache or backend.default_cache
-            status = "error" if planned.skipped is None else "skipped"
+        if planned.key not in self._catalog.points:
+            why = planned.skipped or "the file gives other points in this worker than it first did."
+            timer, cache = backend.timer_for(None), settings.cache or backend.default_cache
+            status: Status = "error" if planned.skipped is None else "skipped"
+            self._origins = []
             self.result(replace(blank, status=status, message=why, timer=timer, cache=cache))
-            return Done()
-        path, flags = self._files[planned.file]
-        self._loader.enter(path)
-        apply_flags(flags)
+            return say.Done()
         forget_compiled_code()
-        point = self._points[planned.key]
-
-        def is_due(timer: str) -> bool:
-            return uses_profiler(timer) == request.profile
-
+        hooks = Hooks(
+            is_due=lambda timer: uses_profiler(timer) == request.profile, sampler=self._lend if request.lend else None
+        )
         try:
-            return Done(measure_point(point, blank, self._settings, backend, self, request.failed, is_due))
+            with using(settings.inputs, backend.device) as inputs:
+                self._origins = [self._catalog.enter(planned.file), inputs.origins]
+                point = self._catalog.points[planned.key]
+                return say.Done(measure_point(point, blank, settings, backend, self, request.failed, hooks))
         except DeviceLost:
-            return Done(device_lost=True)
+            return say.Done(device_lost=True)
         finally:
             _settle_garbage()
 
-    def _run_script(self, request: RunScript) -> Plan | Done:
+    def _lend(self, rows: Sequence[Result], all_series: Sequence[Series]) -> None:
+        """The supervisor runs the sampling loop, over these timers and another worker's."""
+        lent = [
+            say.Lent(row.provider, row.timer, series.timer.tick_s) for row, series in zip(rows, all_series, strict=True)
+        ]
+        self._send(say.Lending(lent, self._backend().least_warmup_s))
+        while isinstance(request := self._receive(), say.Take):
+            series, taken = all_series[request.index], say.Taken()
+            with series.guard():
+                try:
+                    if request.rewarm:
+                        series.timer.rewarm()
+                    samples = series.timer.take(request.count)
+                except SamplesVoid:
+                    samples = []
+                self._backend().synchronize()
+                taken.samples = samples
+            self._send(taken)
+        assert isinstance(request, say.Release)
+        for series, samples in zip(all_series, request.samples, strict=True):
+            series.samples = samples
+
+    def _run_script(self, request: say.RunScript) -> say.Plan | say.Done:
         from ..testing.recording import Recording
         from ..testing.script import run_script
 
         def abandon() -> NoReturn:
-            self._send(Done(device_lost=True))
+            self._send(say.Done(device_lost=True))
             os._exit(1)
 
-        path = Path(self._sources[request.script.file].path)
-        self._loader.enter(path)
-        recording = Recording(
-            path, request.script, self._settings, self._backend(), self, abandon, request.known, request.listing
+        name, settings, backend = request.script.file, self._load.settings, self._backend()
+        path = Path(self._catalog.files[name].path)
+        recording = Recording(path, request.script, settings, backend, self, abandon, request.known, request.listing)
+        with using(settings.inputs, backend.device) as inputs:
+            self._origins = [self._catalog.enter(name), inputs.origins]
+            run_script(recording, alone=len(self._catalog.files) == 1)
+        return (
+            say.Plan(sorted(recording.points.values(), key=lambda point: point.index))
+            if request.listing
+            else say.Done()
         )
-        run_script(recording, alone=len(self._sources) == 1)
-        return Plan(sorted(recording.points.values(), key=lambda point: point.index)) if request.listing else Done()
 
 
 def _settle_garbage() -> None:
@@ -227,7 +204,7 @@ def _versions() -> dict[str, str]:
     if triton := sys.modules.get("triton"):
         versions["triton"] = triton.__version__
     elif installed := next(iter(metadata.distributions(name="triton")), None):
-        versions["triton"] = installed.version
+        versions["triton"] = installed.version.partition("+")[0]  # as the module gives it
     return versions
 
 

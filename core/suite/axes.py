@@ -38,6 +38,8 @@ def choices_of(axis: str, values: object) -> list[Choice]:
 
 
 def _label(axis: str, value: object) -> Any:
+    if hasattr(value, "gpubench_label"):
+        return value.gpubench_label
     if isinstance(value, enum.Enum):
         return value.name
     if value is None or isinstance(value, bool):
@@ -72,7 +74,7 @@ def parse_choice(axis: str, text: str, known: Sequence[Choice]) -> Choice:
     ):
         if found := next(filter(matches, known), None):
             return found
-    for choice in known:
+    for choice in (choice for choice in known if not hasattr(choice.value, "gpubench_label")):
         with contextlib.suppress(ValueError, UsageError):
             if choice_of(axis, choice.value).label == choice.label:  # a labelled axis has no other values
                 return choice_of(axis, _like(choice.value, text, literal))

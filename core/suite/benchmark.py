@@ -24,11 +24,16 @@ Row = dict[str, Choice]
 class Point:
     benchmark: "Benchmark"
     choices: Row
-    providers: Sequence[Choice]  # the `provider` axis; empty if the set-up names the providers
+    providers: list[Choice]  # the `provider` axis; empty if the set-up names the providers
 
     @property
     def params(self) -> Params:
         return {name: choice.label for name, choice in self.choices.items()}
+
+    @property
+    def weight(self) -> float | None:
+        weights = (getattr(choice.value, "gpubench_weight", None) for choice in self.choices.values())
+        return next(filter(None, weights), None)
 
     @property
     def seed(self) -> int:
@@ -65,24 +70,25 @@ class Benchmark:
     def axis_names(self) -> list[str]:
         return list(dict.fromkeys(itertools.chain(*self.rows, self.axes)))
 
-    def parse(self, axis: str, text: str) -> Choice:
-        known = self.axes.get(axis) or [row[axis] for row in self.rows if axis in row]
-        return parse_choice(axis, text, known)
+    def choices(self, axis: str) -> list[Choice]:
+        return self.axes.get(axis) or [row[axis] for row in self.rows if axis in row]
 
-    def points(self, overrides: Mapping[str, Sequence[str]] | None = None) -> list[Point]:
-        """Each distinct point, in the order written. `overrides` replaces the values of the axes that it names."""
+    def points(self, overrides: Mapping[str, Sequence[str]] | None = None, rows: Sequence[Row] = ({},)) -> list[Point]:
+        """Each distinct point, in the order written. `rows`, and then `overrides`, replace the axes they name."""
         names = self.axis_names
         replaced = {
-            name: [self.parse(name, text) for text in texts]
+            name: [parse_choice(name, text, self.choices(name)) for text in texts]
             for name, texts in (overrides or {}).items()
             if name in names
         }
-        axes = {**self.axes, **replaced}
-        providers = list({str(choice.label): choice for choice in axes.pop(PROVIDER_AXIS, [])}.values())
         points: dict[str, Point] = {}
-        for row, combination in itertools.product(self.rows, itertools.product(*axes.values())):
-            point = Point(self, {**row, **dict(zip(axes, combination, strict=True))}, providers)
-            points.setdefault(point_key("", "", point.params), point)
+        for given in rows:
+            axes = {**self.axes, **{name: [choice] for name, choice in given.items()}, **replaced}
+            providers = axes.pop(PROVIDER_AXIS, [])
+            for row, combination in itertools.product(self.rows, itertools.product(*axes.values())):
+                point = Point(self, {**row, **dict(zip(axes, combination, strict=True))}, [])
+                known = points.setdefault(point_key("", "", point.params), point).providers
+                known[:] = {str(choice.label): choice for choice in (*known, *providers)}.values()
         return list(points.values())
 
     def _check_names(self, row: Sequence[str]) -> None:

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 from ..errors import UsageError, choices_hint
 from ..results.records import Settings
+from .axes import Choice
 from .benchmark import Benchmark, Point
+from .points_file import Row
 
 
 def is_kept(name: str, keywords: Sequence[str]) -> bool:
     return not keywords or any(keyword.lower() in name.lower() for keyword in keywords)
 
 
-def select_points(benchmarks: Sequence[Benchmark], settings: Settings, lenient: bool = False) -> list[Point]:
+def select_points(
+    benchmarks: Sequence[Benchmark], settings: Settings, lenient: bool = False, rows: Sequence[Row] = ()
+) -> list[Point]:
     """`lenient`: a name that matches nothing here may be meant for a script."""
     kept = [benchmark for benchmark in benchmarks if is_kept(benchmark.name, settings.keywords)]
     if not kept and not lenient:
@@ -22,7 +26,7 @@ def select_points(benchmarks: Sequence[Benchmark], settings: Settings, lenient: 
     for name in settings.params:
         if name not in axes and not lenient:
             raise UsageError(f"-p {name}: no chosen benchmark has an axis of that name. {choices_hint(name, axes)}")
-    points = [point for benchmark in kept for point in benchmark.points(settings.params)]
+    points = [point for benchmark in kept for point in benchmark.points(settings.params, _parsed(rows, benchmark))]
     if not settings.providers:
         return points
     if not lenient and all(point.providers for point in points):
@@ -33,6 +37,13 @@ def select_points(benchmarks: Sequence[Benchmark], settings: Settings, lenient: 
         if providers or not point.providers:
             chosen.append(replace(point, providers=providers))
     return chosen
+
+
+def _parsed(rows: Sequence[Row], benchmark: Benchmark) -> list[dict[str, Choice]]:
+    """A benchmark that has none of the points file's axes keeps its own points."""
+    known = {axis: benchmark.choices(axis) for axis in benchmark.axis_names}
+    parsed = ({axis: row.choice(axis, known[axis]) for axis in row.cells if axis in known} for row in rows)
+    return [row for row in parsed if row] or [{}]
 
 
 def check_providers(wanted: Iterable[str], existing: Iterable[str], flag: str = "--provider") -> None:

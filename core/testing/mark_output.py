@@ -91,7 +91,7 @@ class Sweep:
             figure, axes = pyplot.subplots()  # left open, as a script may go on to change or save it
         styles: list[Any] = [*(benchmark.styles or ()), *[()] * len(self._labels)]
         for line, label in enumerate(self._labels):
-            colour, dashes, *_ = (*styles[line], None, None)
+            colour, dashes = [*styles[line], None, None][:2]
             values, lows, highs = (
                 [as_number(part) for part in parts] for parts in zip(*(row[line] for row in self._rows), strict=True)
             )

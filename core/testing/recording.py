@@ -17,6 +17,7 @@ from ..analysis.warnings import rate_warnings
 from ..results.records import Caveat, Params, Result, ScriptValue, Settings, point_key
 from ..runner.attempts import Listener, outcome_of
 from ..runner.failures import definition_of
+from ..runner.point import Hooks
 from ..runner.protocol import PlannedPoint, Step
 from ..timing.backend import Backend
 from .choosing import Chooser, line_name, sweep_name
@@ -168,7 +169,7 @@ class Recording(Sitting):
         timed, watcher = Timed(on_step), FootprintWatcher(request.function)
         self._measuring = True
         try:
-            timed.take(request, self.settings, watcher)
+            timed.take(request, self.settings, Hooks(watchers=[watcher]))
         finally:
             self._measuring = False
         timed.results = [named(result) for result in timed.results]
@@ -176,7 +177,7 @@ class Recording(Sitting):
             self._report(timed.results)
             self.abandon()
         samples = next((result.samples_s for result in timed.results if result.samples_s), [])
-        return _Call(timed, Measured(_statistics(request, samples), watcher.footprint()))
+        return _Call(timed, Measured(_statistics(request, samples), watcher.footprint(), timed.results[0].flops))
 
     def _fail(self, row: Result, calls: list[_Call], error: BaseException, definition: str | None) -> None:
         usable = self.backend.is_usable()
@@ -207,20 +208,23 @@ class Recording(Sitting):
         return rows
 
     def _add_work(self, result: Result, reading: Reading, vouched_for: bool) -> None:
-        doubt = reading.doubt
-        if reading.work:
-            device = self.backend.describe()
-            worked = replace(result, work_source="script", **{reading.work[0]: reading.work[1]})
-            worked.roofline = roofline(worked, Arithmetic(result.precision, result.roofline.unit), device)
-            impossible = list(rate_warnings(worked, device))
-            if impossible and not vouched_for:
-                doubt = "By its label, the script's value is beyond the device's peak"
-            else:
-                result.flops, result.bytes, result.work_source = worked.flops, worked.bytes, worked.work_source
-                result.roofline = worked.roofline
-                result.warnings = [*result.warnings, *impossible]
+        """The script's own work stands. Where its label is in doubt, so is what the call is for: no roofline."""
+        doubt, device = reading.doubt, self.backend.describe()
+        if not (doubt or reading.work):
+            return
+
+        def give(work: dict[str, float]) -> list[Caveat]:
+            result.flops, result.bytes = work.get("flops"), work.get("bytes")
+            result.work_source, result.work_note = "script" if work else None, None
+            result.roofline = roofline(result, Arithmetic(result.precision, result.roofline.unit), device)
+            return list(rate_warnings(result, device))
+
+        found = give(dict([reading.work] if reading.work else []))
+        if found and not vouched_for:
+            doubt, found = "By its label, the script's value is beyond the device's peak", give({})
         if doubt:
-            result.warnings = [*result.warnings, Caveat("work-mismatch", f"{doubt}. Check its ylabel and its formula.")]
+            found.append(Caveat("work-mismatch", f"{doubt}. Check its ylabel and its formula."))
+        result.warnings = [*(warning for warning in result.warnings if warning.code != "above-peak"), *found]
 
     def _report(self, results: list[Result]) -> None:
         for result in [] if self.listing else results:

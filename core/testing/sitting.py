@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from ..results.records import Result, Settings, Status
 from ..runner.attempts import DeviceLost
 from ..runner.isolation import generators_restored
-from ..runner.point import measure_point
+from ..runner.point import Hooks, measure_point
 from ..runner.protocol import PlannedPoint, Step
 from ..suite.benchmark import Benchmark as SetUpFunction
 from ..suite.case import Case
 from ..timing.backend import open_backend
-from ..work.observe import Watcher
 
 if TYPE_CHECKING:
     from .marks import Benchmark, Cell, Mark
@@ -57,7 +56,7 @@ class Timed:
     def error(self, error: BaseException, status: Status) -> None:
         self.failure = self.failure or error
 
-    def take(self, request: Request, settings: Settings, *watchers: Watcher) -> None:
+    def take(self, request: Request, settings: Settings, hooks: Hooks) -> None:
         backend = open_backend(settings.device)
         cache = request.cache if backend.device != "cpu" else None
         case = Case(
@@ -78,7 +77,7 @@ class Timed:
         blank = PlannedPoint(index=0, file="", benchmark="", params={}).blank(backend.device)
         try:
             with generators_restored(backend.device):
-                measure_point(point, blank, settings, backend, self, watchers=watchers)
+                measure_point(point, blank, settings, backend, self, hooks=hooks)
         except DeviceLost:
             self.device_lost = True
 
@@ -97,7 +96,7 @@ class Sitting:
 
     def time(self, request: Request) -> Any:
         timed = Timed()
-        timed.take(request, Settings(device=self.device))
+        timed.take(request, Settings(device=self.device), Hooks(counts_work=False))
         for warning in timed.results[0].warnings:
             if warning.code in _SPOKEN:
                 warnings.warn(f"{warning.code}: {warning.message}", stacklevel=5)

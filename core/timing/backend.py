@@ -1,5 +1,6 @@
 """The seam between timing and a device."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +23,7 @@ class Backend(ABC):
     default_cache: str
     least_warmup_s: float
     uuid: str | None = None
+    companions = 0  # other workers of this run on the device, which wait while this one is timed
 
     def __init__(self) -> None:
         self.host_load = HostLoad()
@@ -69,6 +71,8 @@ class Backend(ABC):
 
 def resolve_device(wanted: str | None) -> str:
     """`cpu` or `cuda:N`. With nothing named, the current card if there is one."""
+    if wanted and not re.fullmatch(r"cpu|cuda(:[0-9]+)?", wanted):
+        raise UsageError(f"one device is needed here, not {wanted!r}. Name cpu, or a card such as cuda:0.")
     count = 0 if wanted == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
     if wanted == "cpu" or (wanted is None and not count):
         return "cpu"

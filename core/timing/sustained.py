@@ -27,7 +27,7 @@ def sustain(call: Call, call_s: float, seconds: float, backend: Backend) -> Sust
             call.run()
 
     _keep_busy(call.prepare, batch, seconds / 2, backend)
-    watch = CardWatch(uuid) if uuid else None
+    watch = CardWatch(uuid, backend.companions) if uuid else None
     began, joules_before = time.perf_counter(), read_joules(uuid) if uuid else None
     times = _keep_busy(call.prepare, batch, seconds / 2, backend)
     elapsed_s, joules_after = time.perf_counter() - began, read_joules(uuid) if uuid else None

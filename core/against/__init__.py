@@ -1,0 +1,1 @@
+"""`run --against`: the working tree and a git commit, measured in turns."""
