@@ -12,7 +12,7 @@ _SAME_WITHIN = 1.1  # an interval that holds 1, but is wider than this, shows on
 
 def with_speedups(results: Iterable[Result], baseline: str | None = None) -> list[Result]:
     """In the order written. The baseline is the first provider with a time, unless one is named."""
-    ordered = sorted(results, key=lambda result: (result.point_index, result.device, result.provider_index))
+    ordered = sorted(results, key=lambda result: (result.point_index, result.provider_index, result.device))
     ranked: dict[object, list[int]] = defaultdict(list)
     for position, result in enumerate(ordered):
         escaped = any(warning.code in ("no-gpu-work", "side-stream") for warning in result.warnings)

@@ -22,7 +22,7 @@ def measure_achieved(device: str) -> Peaks:
         results = [result for point in points for result in station.measure(point)]
     peaks = Peaks(name=found.name, source="measured with PyTorch's copy and matmul", l2_bytes=found.cache_bytes)
     for result in results:
-        if result.bytes_per_s:
+        if result.benchmark == "copy" and result.bytes_per_s:
             peaks.dram_bytes_per_s = max(peaks.dram_bytes_per_s or 0, result.bytes_per_s)
         elif result.flops_per_s and result.precision:
             on_vector_units = device == "cpu" or result.roofline.unit == "vector" or result.precision == "fp32"
