@@ -138,10 +138,15 @@ def test_one_odd_process_is_outvoted():
 
 
 def test_repeats_are_fresh_processes(project):
-    project.write(
-        "b.py",
-        "import gpubench, os\n@gpubench.benchmark(n=[1, 2])\ndef job(n):\n    print('pid', os.getpid())\n    return int",
-    )
+    source = """
+        import gpubench, os
+
+        @gpubench.benchmark(n=[1, 2])
+        def job(n):
+            print("pid", os.getpid())
+            return int
+    """
+    project.write("b.py", source)
     done = project.gpubench("run", "b.py", "--repeat", "3", "--samples", "10", "--device", "cpu", "-o", "r.json")
     assert len({line for line in done.stderr.splitlines() if line.startswith("pid")}) == 3
     assert [row["repeat"] for row in json.loads((project.root / "r.json").read_text())["results"]] == [0, 1, 2] * 2
