@@ -18,7 +18,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Exports = Mapping[str, Callable[[], str | bytes]]
 
 TEXT_ENDINGS = (".json", ".csv", ".md")
-RUN_ENDINGS = (".jsonl", *TEXT_ENDINGS)
+RUN_ENDINGS = (".jsonl", *TEXT_ENDINGS, ".html", ".png", ".svg")
 _ENDING_OF_FORMAT = {"json": ".json", "csv": ".csv", "markdown": ".md"}
 
 
@@ -53,6 +53,9 @@ def output_options(endings: Sequence[str] = TEXT_ENDINGS) -> Callable[[Command],
         )(command)
 
     return decorate
+
+
+plot_option = click.option("--plot", is_flag=True, help="Draw the roofline in the terminal.")
 
 
 def spare_inputs(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpubench.errors import UsageError, choices_hint
 
-from .output import RUN_ENDINGS, output_options, spare_inputs
+from .output import RUN_ENDINGS, output_options, plot_option, spare_inputs
 from .views.terminal import notice
 
 
@@ -16,12 +16,14 @@ from .views.terminal import notice
 @click.option("--baseline", metavar="NAME", help="Give speed-ups over this provider.")
 @click.option("--breakdown", is_flag=True, help="List each provider's kernels, if the run has them.")
 @click.option("--trace", type=click.Path(dir_okay=False, path_type=Path), help="Write a Perfetto trace.")
+@plot_option
 @output_options(RUN_ENDINGS)
 def command(
     paths: tuple[Path, ...],
     baseline: str | None,
     breakdown: bool,
     trace: Path | None,
+    plot: bool,
     output_format: str,
     outputs: tuple[Path, ...],
 ) -> None:
@@ -45,4 +47,4 @@ def command(
             run.settings = replace(run.settings, breakdown=True)
         if not any(result.kernels for result in results):
             notice("No kernels were recorded. To list them, run again on a card with --breakdown.")
-    show_runs(stored, baseline, output_format, outputs, trace)
+    show_runs(stored, baseline, output_format, outputs, trace, plot)

@@ -14,7 +14,7 @@ from .output import TEXT_ENDINGS, Exports, emit, json_text
 from .views.comparison import comparison_table
 from .views.terminal import notice
 
-COMPARISON_ENDINGS = TEXT_ENDINGS
+COMPARISON_ENDINGS = (*TEXT_ENDINGS, ".html")
 
 
 def _percent(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
@@ -43,9 +43,16 @@ def show_comparison(comparison: Comparison, output_format: str, outputs: Iterabl
         ".json": lambda: json_text(comparison_as_data(comparison)),
         ".csv": lambda: comparison_as_csv(comparison),
         ".md": lambda: comparison_as_markdown(comparison),
+        ".html": lambda: _page(comparison),
     }
     emit(lambda width: comparison_table(comparison, width), exports, output_format, outputs)
     if output_format != "table":  # standard output is then a file or a pipe, and the log should still say why
         for text in filter(None, (*words.cautions(comparison), words.gate_text(comparison))):
             notice(text)
     return int(comparison.passed is False)
+
+
+def _page(comparison: Comparison) -> str:
+    from gpubench.pictures.page import comparison_as_page  # its libraries are slow to import
+
+    return comparison_as_page(comparison)

@@ -16,13 +16,18 @@ from gpubench.results.shown import Shown
 
 from .output import Exports, emit, json_text, write_file
 from .views.results import run_table
-from .views.terminal import Line, notice, paragraph
+from .views.terminal import Line, console, notice, paragraph, show
 
 
 def show_run(
-    stored: Run, baseline: str | None, output_format: str, outputs: Iterable[Path], trace: Path | None = None
+    stored: Run,
+    baseline: str | None,
+    output_format: str,
+    outputs: Iterable[Path],
+    trace: Path | None = None,
+    plot: bool = False,
 ) -> None:
-    show_runs({"": StoredRun(stored, torn=False)}, baseline, output_format, outputs, trace)
+    show_runs({"": StoredRun(stored, torn=False)}, baseline, output_format, outputs, trace, plot)
 
 
 def show_runs(
@@ -31,6 +36,7 @@ def show_runs(
     output_format: str,
     outputs: Iterable[Path],
     trace: Path | None = None,
+    plot: bool = False,
 ) -> None:
     """Several runs are shown in turn, by name, and never mixed. A .jsonl or a trace is of the first."""
     several = len(stored) > 1
@@ -53,8 +59,13 @@ def show_runs(
         ".json": lambda: json_text(list(map(whole, stored)) if several else whole(first)),
         ".csv": lambda: runs_as_csv({name: whole(name) for name in stored}) if several else run_as_csv(whole(first)),
         ".md": lambda: "\n".join(map(_markdown, shown())),
+        ".html": lambda: _page(shown()),
+        ".png": lambda: _image(shown(), "png"),
+        ".svg": lambda: _image(shown(), "svg"),
     }
-    emit(lambda width: _tables(shown(), width), exports, output_format, outputs)
+    emit(lambda width: _tables(shown(), width, plot), exports, output_format, outputs)
+    if plot and output_format != "table":  # standard output is for a program
+        show(lambda width: (line for each in shown() for line in _plots(each.run, width, stderr=True)), stderr=True)
     if trace:
         write_file(trace, run_as_trace(whole(first)))
     for name, (run, torn) in stored.items() if output_format != "table" else ():
@@ -62,7 +73,7 @@ def show_runs(
             notice(f"{name or 'This run'} was cut short: {signs}.", "yellow")
 
 
-def _tables(runs: list[Shown], width: int) -> Iterator[Line]:
+def _tables(runs: list[Shown], width: int, plot: bool) -> Iterator[Line]:
     for position, (name, run, notes) in enumerate(runs):
         if position:
             yield []
@@ -71,8 +82,31 @@ def _tables(runs: list[Shown], width: int) -> Iterator[Line]:
         yield from run_table(run, width)
         for note in notes:
             yield from paragraph(note, width, "yellow")
+        if plot:
+            yield from _plots(run, width)
 
 
 def _markdown(shown: Shown) -> str:
     title = [f"## {markdown_escape(shown.name)}\n"] if shown.name else []
     return "\n".join([*title, *(f"> {markdown_escape(note)}\n" for note in shown.notes), run_as_markdown(shown.run)])
+
+
+# Each of these imports a plotting library, which only those who ask for it should wait for.
+
+
+def _plots(run: Run, width: int, stderr: bool = False) -> Iterator[Line]:
+    from .views.plot import roofline_plots
+
+    return roofline_plots(run, width, console(stderr).options.ascii_only)
+
+
+def _page(runs: list[Shown]) -> str:
+    from gpubench.pictures.page import runs_as_page
+
+    return runs_as_page(runs)
+
+
+def _image(runs: list[Shown], kind: str) -> bytes:
+    from gpubench.pictures.image import runs_as_image
+
+    return runs_as_image(runs, kind)

@@ -3,7 +3,9 @@
 import math
 import random
 
-from helpers import make_result, make_run
+from helpers import CARD, make_result, make_run
+
+from gpubench.analysis.roofline import Arithmetic, roofline
 
 
 def noisy_run(seed, rows, repeats=1, process_noise=0.01, slowdown=lambda row: 1.0):
@@ -25,3 +27,11 @@ def noisy_run(seed, rows, repeats=1, process_noise=0.01, slowdown=lambda row: 1.
 
 def failure(provider="a", status="error", **fields):
     return make_result(provider, None, status=status, message="it broke", **fields)
+
+
+def roofed(provider="a", median_s=1e-4, card=CARD, **fields):
+    """By default 400 TFLOP/s, at 2,000 FLOPs a byte."""
+    work = {"flops": 4e10, "bytes": 2e7, "precision": "bf16", "work_source": "declared"}
+    result = make_result(provider, median_s, device=card.id, **{**work, **fields})
+    result.roofline = roofline(result, Arithmetic(result.precision), card)
+    return result

@@ -1,0 +1,51 @@
+"""How long a page of 2,000 results takes to open in headless Chromium, offline. The target is under 2 s.
+
+python benchmarks/pages.py
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from reports import synthetic_run
+
+from gpubench.analysis.comparison import compare_runs
+from gpubench.analysis.presentation import presented
+from gpubench.pictures.page import comparison_as_page, runs_as_page
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "reports"))
+from headless import chromium
+
+# From the start of navigation until the frame after the one that holds the first chart.
+DRAWN = """
+const done = arguments[0];
+const look = () => document.querySelector(".plot .point")
+  ? requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000)))
+  : requestAnimationFrame(look);
+look();
+"""
+
+
+def seconds_to_open(path):
+    with chromium() as browser:  # a new one, which has compiled no script yet
+        time.sleep(2)  # its own start-up would compete for the processors
+        browser.get(path.as_uri())
+        seconds = browser.execute_async_script(DRAWN)
+        assert not browser.get_log("browser")
+    return seconds
+
+
+if __name__ == "__main__":
+    old, new = (synthetic_run(seed, 2000, samples=200) for seed in (1, 2))
+    pages = {"run": runs_as_page([presented("", new, None)]), "comparison": comparison_as_page(compare_runs(old, new))}
+    met = True
+    with tempfile.TemporaryDirectory() as folder:
+        for name, page in pages.items():
+            path = Path(folder, f"{name}.html")
+            path.write_text(page, encoding="utf-8")
+            seconds = statistics.median(seconds_to_open(path) for _ in range(3))
+            print(f"{name}: {seconds:.2f} s, {path.stat().st_size / 1e6:.1f} MB")
+            met &= seconds < 2
+    sys.exit(not met)
