@@ -18,11 +18,12 @@ from gpubench.pictures.page import comparison_as_page, runs_as_page
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "reports"))
 from headless import chromium
 
-# From the start of navigation until the frame after the one that holds the first chart.
+# From the start of navigation until the page has loaded, and until its first chart is on the screen.
 DRAWN = """
 const done = arguments[0];
+const loaded = () => performance.getEntriesByType("navigation")[0].loadEventEnd;
 const look = () => document.querySelector(".plot .point")
-  ? requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000)))
+  ? requestAnimationFrame(() => setTimeout(() => done([loaded() / 1000, performance.now() / 1000])))
   : requestAnimationFrame(look);
 look();
 """
@@ -45,7 +46,7 @@ if __name__ == "__main__":
         for name, page in pages.items():
             path = Path(folder, f"{name}.html")
             path.write_text(page, encoding="utf-8")
-            seconds = statistics.median(seconds_to_open(path) for _ in range(3))
-            print(f"{name}: {seconds:.2f} s, {path.stat().st_size / 1e6:.1f} MB")
-            met &= seconds < 2
+            loaded, drawn = map(statistics.median, zip(*(seconds_to_open(path) for _ in range(5)), strict=True))
+            print(f"{name}: loaded in {loaded:.2f} s, first chart at {drawn:.2f} s; {path.stat().st_size / 1e6:.1f} MB")
+            met &= drawn < 2
     sys.exit(not met)

@@ -19,6 +19,20 @@ function add(parent, tag, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }));
 }
 
+// Plotly takes a second to start, so it waits until the words and the table are on the screen.
+// After that, each drawing waits for the one before it to be shown.
+const afterPaint = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+let drawings = afterPaint();
+
+function withPlotly(draw) {
+  const library = document.getElementById("library");
+  if (library) {
+    library.remove();
+    add(document.body, "script", library.textContent);
+  }
+  draw();
+}
+
 function axisLayout(axis) {
   return {
     title: { text: plain(axis.label), standoff: 8 },
@@ -113,8 +127,9 @@ function drawChart(parent, chart, wide, table) {
       yaxis: axisLayout(chart.y),
       annotations: chart.guides.map((guide) => guideLabel(guide, chart)),
       showlegend: true,
+      modebar: { orientation: "v" },
       legend: { tracegroupgap: 0, ...(!beside && { orientation: "h", yanchor: "bottom", y: 1.02, x: 0 }) },
-      margin: { t: 28, r: 16, b: 48, l: 60 },
+      margin: { t: 28, r: 32, b: 48, l: 60 },
     },
     CONFIG,
   );
@@ -137,19 +152,21 @@ function setUpPanel(element, panel, table) {
     });
     view.charts.forEach((chart, n) => drawChart(plots[n], chart, plots.length === 1, table));
   }
-  select?.addEventListener("change", draw);
+  select?.addEventListener("change", () => withPlotly(draw));
   whenNear(element, draw);
 }
 
 // A large run has hundreds of charts, so each waits until it is scrolled to, or printed.
 function whenNear(element, draw) {
-  const once = () => {
+  let drawn = false;
+  function once() {
+    if (drawn) return;
+    drawn = true;
     observer.disconnect();
-    removeEventListener("beforeprint", once);
-    draw();
-  };
-  const observer = new IntersectionObserver((entries) => entries.some((entry) => entry.isIntersecting) && once(), {
-    rootMargin: "100px",
+    withPlotly(draw);
+  }
+  const observer = new IntersectionObserver((entries) => {
+    if (entries.some((entry) => entry.isIntersecting)) drawings = drawings.then(once).catch(reportError).then(afterPaint);
   });
   observer.observe(element);
   addEventListener("beforeprint", once);
@@ -219,7 +236,7 @@ function setUpTable(section, samples) {
     chosen?.classList.remove("selected");
     (chosen = rows[n]).classList.add("selected");
     chosen.hidden &&= !reveal;
-    if (panel) drawSamples(panel, samples[n], name(n));
+    if (panel) withPlotly(() => drawSamples(panel, samples[n], name(n)));
     if (reveal) [chosen, panel].forEach((element) => element?.scrollIntoView({ block: "nearest" }));
   }
   function chooseTarget(event) {

@@ -108,4 +108,7 @@ def _notes(results: list[Result]) -> Iterator[str]:
     if unknown := list(dict.fromkeys([*unknown, *["DRAM"] * (memory_roof(results) is None)])):
         advice = " Run `gpubench peak --measure`, and then the benchmark again." * (results[0].device == "cpu")
         yield printable(f"No roof is drawn where the peak is unknown: {', '.join(unknown)}.{advice}")
+    shares = (share for result in results for share in (result.roofline.compute, result.roofline.memory))
+    if results[0].device == "cpu" and any(share and share > 1 for share in shares):
+        yield "A CPU's roofs are what a matmul and a copy achieved, so a point can lie above them."
     yield from doubts(results)

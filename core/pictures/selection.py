@@ -56,7 +56,7 @@ def doubts(results: Sequence[Result]) -> list[str]:
             result.roofline.in_cache for result in results
         ),
         "Some points are faster than the device can be (above-peak): check their work.": too_fast,
-        "Hollow marks rest on estimated work.": any(map(is_estimated, results)),
+        "Series marked (estimated) rest on an estimate of their work.": any(map(is_estimated, results)),
     }
     return [note for note, applies in notes.items() if applies]
 

@@ -77,6 +77,9 @@ def page(chromium, tmp_path):
 
 def test_names_and_messages_are_text(page):
     page.open(RUN)
+    page.scroll_to("select")
+    page.find("select + .charts .point")
+    page.scroll_to("h1")
     ActionChains(page.browser).move_to_element(page.find(".scatterlayer .point")).perform()
     assert MARKUP in page.find(".hovertext").get_attribute("textContent")
     assert page.texts(".legendtext")[:3] == page.column("provider")[::4][:3] == list(TIMES)
@@ -114,7 +117,9 @@ def test_sorting_and_the_filter_reach_rows_not_yet_shown(page):
 @pytest.mark.parametrize("rows", [[], [failure("")]])
 def test_a_run_with_nothing_to_draw(page, rows):
     page.open(make_run(*rows))
-    page.scroll_to("dl")
+    page.scroll_to(".samples" if rows else "dl")
+    if rows:
+        page.find(".samples svg")
     assert page.texts(".caution")[-1].startswith("No roofline")
 
 
