@@ -14,7 +14,7 @@ import click
 from gpubench.errors import UsageError
 from gpubench.results.records import FAILED, Run
 
-from .output import TEXT_ENDINGS, emit, output_options
+from .output import RUN_ENDINGS, TEXT_ENDINGS, emit, output_options, plot_option
 from .run_options import settings_from, settings_options
 from .show_comparison import COMPARISON_ENDINGS, fail_above_option, show_comparison
 from .views.terminal import notice
@@ -28,6 +28,7 @@ class _Destinations(NamedTuple):
     output_format: str
     outputs: list[Path]
     trace: Path | None
+    plot: bool
 
 
 class _WithScriptArguments(click.Command):
@@ -57,7 +58,8 @@ class _WithScriptArguments(click.Command):
 @click.option("--resume", type=click.Path(path_type=Path), metavar="RUN.jsonl", help="Finish this run.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--pdb", "debug", is_flag=True, help="Open the debugger at each exception.")
-@output_options((".jsonl", *TEXT_ENDINGS))
+@plot_option
+@output_options(RUN_ENDINGS)
 def command(
     sudo: bool,
     force: bool,
@@ -70,6 +72,7 @@ def command(
     resume: Path | None,
     fail_fast: bool,
     debug: bool,
+    plot: bool,
     output_format: str,
     outputs: tuple[Path, ...],
     **options: Any,
@@ -88,6 +91,7 @@ def command(
         "--once": once,
         "--resume": resume,
         "--list": list_only,
+        "--plot": plot,
         "--trace": trace_path,
     }
     _refuse_together(
@@ -107,7 +111,9 @@ def command(
         supervisor.on_output = _print_above_bar
     named = next((path for path in outputs if path.suffix.lower() == ".jsonl"), None)
     path = resume or named or new_run_path(Path(os.path.abspath(settings.paths[0])).stem)
-    destinations = _Destinations(path, output_format, [output for output in outputs if output != path], trace_path)
+    destinations = _Destinations(
+        path, output_format, [output for output in outputs if output != path], trace_path, plot
+    )
     if list_only:
         _check_endings("--list", list(outputs), TEXT_ENDINGS)
         sys.exit(_list(supervisor, destinations))
@@ -152,7 +158,7 @@ def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> in
         if supervisor.run is not None and (supervisor.run.results or interruption or not sys.exc_info()[0]):
             from .show_run import show_run
 
-            show_run(supervisor.run, supervisor.settings.baseline, to.output_format, to.outputs, to.trace)
+            show_run(supervisor.run, supervisor.settings.baseline, to.output_format, to.outputs, to.trace, to.plot)
             resume = f"To finish it: gpubench run --resume {shlex.quote(str(to.run_file))}"
             click.echo(f"Run file: {to.run_file}" + f"\n{resume}" * bool(interruption), err=True)
     return sum(interruption) or _failed(supervisor.run)

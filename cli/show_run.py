@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from gpubench.analysis.presentation import presented, ranked
+from gpubench.analysis.presentation import as_data, presented, ranked
 from gpubench.results.as_csv import run_as_csv, runs_as_csv
 from gpubench.results.as_markdown import run_as_markdown
 from gpubench.results.as_trace import run_as_trace
@@ -47,6 +47,9 @@ def show_runs(
         run = stored[name].run
         return ranked(run, baseline or run.settings.baseline)
 
+    def data(name: str) -> object:
+        return as_data(whole(name), baseline or stored[name].run.settings.baseline)
+
     @functools.cache
     def shown() -> list[Shown]:
         return [
@@ -56,7 +59,7 @@ def show_runs(
 
     exports: Exports = {
         ".jsonl": lambda: run_file_bytes(stored[first].run),
-        ".json": lambda: json_text(list(map(whole, stored)) if several else whole(first)),
+        ".json": lambda: json_text(list(map(data, stored)) if several else data(first)),
         ".csv": lambda: runs_as_csv({name: whole(name) for name in stored}) if several else run_as_csv(whole(first)),
         ".md": lambda: "\n".join(map(_markdown, shown())),
         ".html": lambda: _page(shown()),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
 
-from ..results.records import Device, Result, Run
+from ..results.records import Device, Result, Run, is_cpu
 from .matching import Pair
 
 Fact = tuple[str, object, object]
@@ -31,7 +31,7 @@ def _of_devices(old: Run, new: Run, timed: list[tuple[Result, Result]]) -> Itera
             yield "device", f"{before.name} ({before.id})", f"{after.name} ({after.id})"
         elif before.uuid and after.uuid:
             yield f"another {after.name}", before.uuid, after.uuid
-        if "cpu" not in (old_id, new_id):
+        if not (is_cpu(old_id) or is_cpu(new_id)):
             yield "clock", _lock(before), _lock(after)
             clocks = _clock_under_load(old, before), _clock_under_load(new, after)
             if before.locked_mhz == after.locked_mhz:

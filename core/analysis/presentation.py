@@ -1,18 +1,34 @@
 """A stored run with what each view works out afresh."""
 
-from msgspec.structs import replace
+from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from ..results.completeness import shortfall
-from ..results.records import Run
+from ..results.records import Result, Run
 from ..results.shown import Shown
 from .disagreement import with_disagreements
+from .headroom import headroom
 from .repeats import pooled
 from .speedup import with_speedups
+from .twins import slow_twins
+from .weighted import saving_text, weighted_savings
 
 
 def ranked(run: Run, baseline: str | None) -> Run:
     """With every repeat, for programs."""
-    return replace(run, results=with_disagreements(with_speedups(run.results, baseline)))
+    return replace(run, results=explained(run.results, baseline))
+
+
+def explained(results: list[Result], baseline: str | None) -> list[Result]:
+    rows = with_disagreements(with_speedups(results, baseline))
+    return [replace(row, headroom=headroom(row) if row.status == "ok" else None) for row in rows]
+
+
+def as_data(run: Run, baseline: str | None) -> dict[str, Any]:
+    """What `--format json` gives for a run that has been ranked."""
+    savings = weighted_savings(run.results, baseline)
+    return asdict(run) | ({"savings": savings} if savings else {})
 
 
 def presented(name: str, run: Run, baseline: str | None, torn: bool = False) -> Shown:
@@ -23,4 +39,11 @@ def presented(name: str, run: Run, baseline: str | None, torn: bool = False) -> 
         notes.append(
             f"Each time is the median of up to {processes} processes' medians, and ± is a 95% interval across them."
         )
-    return Shown(name, ranked(replace(run, results=pooled(run.results)), baseline), notes)
+    shown = ranked(replace(run, results=pooled(run.results)), baseline)
+    savings = weighted_savings(run.results, baseline)
+    several = len({(saving.benchmark, saving.device, saving.timer, saving.cache) for saving in savings}) > 1
+    for saving in savings:
+        notes.append(
+            f"{saving.benchmark}, {saving.device}, {saving.timer}, {saving.cache}: " * several + saving_text(saving)
+        )
+    return Shown(name, shown, [*notes, *slow_twins(shown)])

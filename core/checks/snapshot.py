@@ -4,13 +4,15 @@ All work is on the bytes of storages. So strides, offsets and aliasing need no c
 version counters do not move, which keeps a retained backward pass valid.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 _WORDS = {8: torch.int64, 4: torch.int32, 1: torch.uint8}
+_SMALL_WORDS, _SMALL_AT_ONCE = 1 << 14, 256
 
 
 @dataclass(eq=False)
@@ -68,12 +70,23 @@ def _end_byte(tensor: torch.Tensor) -> int:
 
 
 def changed_spans(spans: Sequence[Span]) -> list[Span]:
-    """Waits once for each card, however many spans there are."""
     changed = {span for span in spans if span.live.is_cpu and not torch.equal(span.live, span.saved)}
-    for group in _grouped((span for span in spans if not span.live.is_cpu), lambda span: span.live.device):
-        differs = torch.stack([span.live.ne(span.saved).any() for span in group]).tolist()
-        changed |= {span for span, differ in zip(group, differs, strict=True) if differ}
+    on_cards = (span for span in spans if not span.live.is_cpu)
+    for group in _grouped(on_cards, lambda span: (span.live.device, span.live.dtype)):
+        large = [span for span in group if len(span.live) > _SMALL_WORDS]
+        small = [span for span in group if len(span.live) <= _SMALL_WORDS]
+        changed.update(span for span in large if span.live.ne(span.saved).any())
+        for start in range(0, len(small), _SMALL_AT_ONCE):
+            changed.update(_changed_together(small[start : start + _SMALL_AT_ONCE]))
     return [span for span in spans if span in changed]
+
+
+def _changed_together(spans: list[Span]) -> Iterator[Span]:
+    """Launches cost more than copying small tensors end to end does."""
+    differs = torch.cat([span.live for span in spans]).ne(torch.cat([span.saved for span in spans]))
+    ends = torch.tensor(list(itertools.accumulate(len(span.live) for span in spans)), device="cpu") - 1
+    so_far = [0, *differs.cumsum(0, dtype=torch.int32)[ends].tolist()]
+    return (span for span, (before, after) in zip(spans, itertools.pairwise(so_far), strict=True) if after > before)
 
 
 def restorer(spans: Iterable[Span]) -> Callable[[], None]:

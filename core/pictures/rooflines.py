@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..results.records import Result, Run
+from ..results.records import Result, Run, is_cpu
 from ..results.text import printable, significant
 from .chart import Chart, Guide, Mark, log_axis
 from .selection import (
@@ -51,7 +51,7 @@ def compute_roofs(results: Iterable[Result]) -> dict[float, str]:
     kinds: dict[float, dict[str, None]] = {}
     for result in results:
         if (peak := result.roofline.peak_flops_per_s) and peak > 0:
-            unit = None if result.device == "cpu" else result.roofline.unit
+            unit = None if is_cpu(result.device) else result.roofline.unit
             kinds.setdefault(peak, {})[" ".join(filter(None, (result.precision, unit)))] = None
     return {peak: printable(f"{', '.join(names)} {significant(peak / 1e12)} TFLOP/s") for peak, names in kinds.items()}
 
@@ -106,9 +106,9 @@ def _chart(rows: list[Row], title: str, styles: Styles, names: dict[tuple[str, s
 def _notes(results: list[Result]) -> Iterator[str]:
     unknown = [result.precision or "compute" for result in results if not result.roofline.peak_flops_per_s]
     if unknown := list(dict.fromkeys([*unknown, *["DRAM"] * (memory_roof(results) is None)])):
-        advice = " Run `gpubench peak --measure`, and then the benchmark again." * (results[0].device == "cpu")
+        advice = " Run `gpubench peak --measure`, and then the benchmark again." * is_cpu(results[0].device)
         yield printable(f"No roof is drawn where the peak is unknown: {', '.join(unknown)}.{advice}")
     shares = (share for result in results for share in (result.roofline.compute, result.roofline.memory))
-    if results[0].device == "cpu" and any(share and share > 1 for share in shares):
+    if is_cpu(results[0].device) and any(share and share > 1 for share in shares):
         yield "A CPU's roofs are what a matmul and a copy achieved, so a point can lie above them."
     yield from doubts(results)

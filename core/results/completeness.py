@@ -14,14 +14,17 @@ def is_whole(results: Sequence[Result]) -> bool:
 
 def shortfall(run: Run, torn: bool = False) -> str | None:
     """What shows that the run was cut short, as a clause. `torn` is the reader's word on its last line."""
-    by_point: dict[tuple[str, int], list[Result]] = defaultdict(list)
+    by_point: dict[object, list[Result]] = defaultdict(list)
     for result in run.results:
-        by_point[result.point_key, result.repeat].append(result)
-    repeats: int = getattr(run.settings, "repeat", 1)
+        by_point[result.point_key, result.repeat, run.settings.each and result.device].append(result)
+    repeats = run.settings.repeat
+    cards = len(run.environment.devices) if run.settings.each else 1
     whole = sum(map(is_whole, by_point.values()))
-    planned = len(by_point) if run.points is None else run.points * repeats
+    planned = len(by_point) if run.points is None else run.points * repeats * cards
     signs = ["its last line is incomplete"] * torn
     if whole < planned:
-        across = f", counting each of {repeats} repeats" * (repeats > 1)
+        across = f", counting each of {repeats} repeats" * (repeats > 1) + f", counting each of {cards} cards" * (
+            cards > 1
+        )
         signs.append(f"it holds {whole:,} of {counted(planned, 'point')}{across}")
     return ", and ".join(signs) or None

@@ -1,11 +1,9 @@
 """The run file: JSON Lines, a header and then one line a result."""
 
 import codecs
-import fcntl
 import os
 from datetime import datetime
 from pathlib import Path
-from types import TracebackType
 from typing import NamedTuple
 
 import msgspec
@@ -32,55 +30,6 @@ def run_file_bytes(run: Run) -> bytes:
     return b"".join(json.encode(record) + b"\n" for record in (header, *run.results))
 
 
-class RunWriter:
-    """With no header, adds to the run that `path` holds."""
-
-    def __init__(self, path: Path, header: Header | None):
-        self._path = path
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path.parent == RUNS_FOLDER and not (RUNS_FOLDER / ".gitignore").exists():
-                (RUNS_FOLDER / ".gitignore").write_text("*\n")
-            self._file = path.open("a+b", buffering=0)
-        except OSError as error:
-            raise self._unwritable(error) from error
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._file.close()
-            raise UsageError(f"another run is writing {path}. Wait for it, or name another file.") from None
-        except OSError:
-            pass  # some network disks have no locks
-        if header is None:
-            self._mend_last_line()
-        else:
-            self._file.truncate(0)
-            self.append(header)
-
-    def append(self, record: Header | Result) -> None:
-        rest = json.encode(record) + b"\n"
-        try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise self._unwritable(error) from error
-
-    def _mend_last_line(self) -> None:
-        content = self._path.read_bytes().rstrip()
-        kept = content if _is_json(content.rpartition(b"\n")[2]) else content.rpartition(b"\n")[0]
-        self._file.truncate(len(kept))
-        self._file.write(b"\n")
-
-    def _unwritable(self, error: OSError) -> UsageError:
-        return UsageError(f"cannot write {self._path}: {error.strerror}. Name another place with -o FILE.jsonl.")
-
-    def __enter__(self) -> "RunWriter":
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._file.close()
-
-
 def read_run(path: Path) -> StoredRun:
     return _read_lines(path, _content(path))
 
@@ -96,7 +45,7 @@ def read_run_or_export(path: Path) -> StoredRun:
         return _read_lines(path, content)
     run = _read_header(path, content)
     for result in run.results:
-        result.speedup = result.disagreement = None
+        result.speedup = result.disagreement = result.headroom = None
     return StoredRun(run, torn=False)
 
 

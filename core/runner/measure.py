@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..analysis.disagreement import with_disagreements
-from ..analysis.speedup import with_speedups
+from ..analysis.presentation import explained
 from ..errors import DeviceError
 from ..inputs.context import using
 from ..results.records import DEFAULT_BUDGET_S, Result, Settings, Status
@@ -73,7 +72,7 @@ def measure(
         sustained_s=sustained,
         estimate_work=estimate_work,
     )
-    return with_disagreements(with_speedups(measure_benchmark(benchmark, checked(settings)), baseline))
+    return explained(measure_benchmark(benchmark, checked(settings)), baseline)
 
 
 def measure_benchmark(benchmark: Benchmark, settings: Settings) -> list[Result]:

@@ -105,15 +105,15 @@ class Vetting:
     def _count(self, provider: Provider, trial: Trial) -> None:
         case = provider.case
 
-        def undoing(count: Callable[[], Count]) -> Count:
-            with trial.undone(everything=True):
+        def undoing(count: Callable[[], Count], everything: bool = False) -> Count:
+            with trial.undone(everything):
                 found: Count = self._seeded(provider, count)()
             return found
 
         if case.reference and case not in self._reference_counts:
             reference = provider.bound(case.reference)
             with contextlib.suppress(Skipped):
-                self._reference_counts[case] = undoing(lambda: count_work(reference))
+                self._reference_counts[case] = undoing(lambda: count_work(reference), everything=True)
         count_provider(provider, undoing, self._reference_counts.get(case), self.settings.estimate_work)
 
     def _seeded(self, provider: Provider, run: Callable[[], Any]) -> Callable[[], Any]:
