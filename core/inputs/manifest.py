@@ -26,12 +26,12 @@ class TensorNode(Struct, tag="tensor"):
 
 
 class SequenceNode(Struct, tag="sequence"):
-    items: list["Node"]
+    items: "list[Node]"  # quoted whole, as Python 3.10 resolves no name inside list[...]
     is_list: bool = False
 
 
 class DictNode(Struct, tag="dict"):
-    items: list[tuple["Node", "Node"]]
+    items: "list[tuple[Node, Node]]"
 
 
 class NamedNode(Struct, tag="named"):
