@@ -116,7 +116,7 @@ def test_compiled_code_still_runs_and_is_not_counted(target, tmp_path):
 
     torch.compiler.reset()
     with capture(target, tmp_path):
-        assert torch.equal(torch.compile(model, backend="eager")(x), model(x))
+        assert torch.equal(torch.compile(model, backend="aot_eager")(x), model(x))
     assert list(counts(tmp_path).values()) == [1]
 
 
