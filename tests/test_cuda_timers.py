@@ -54,6 +54,19 @@ def test_a_call_that_starts_waiting_later_is_caught():
     assert "synchronizes" in codes(result) and len(result.samples_s) == 150
 
 
+@pytest.mark.parametrize("period", [2, 4])
+def test_a_call_that_mostly_waits_is_not_sampled_by_its_other_calls(period):
+    kernel, calls = kernel_of(50e-6), []
+
+    def mostly():
+        kernel()
+        calls.append(1)
+        if len(calls) % period:
+            torch.cuda.synchronize()
+
+    assert "synchronizes" in codes(gpubench.measure(mostly, budget=0.2)[0])
+
+
 def test_failed_captures_say_why_and_leave_cuda_usable():
     x = torch.ones(1024, device="cuda")
 

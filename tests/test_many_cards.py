@@ -72,6 +72,13 @@ class TestTwoCards:
             process.communicate(timeout=60)
         assert process.returncode == 130 and all(is_gone(int(path.name[4:])) for path in project.root.glob("pid-*"))
 
+    def test_work_on_another_card_is_marked(self, project, simulator):
+        project.write(
+            "s.py", "import torch, gpubench\njob = gpubench.benchmark(lambda: torch.ones(9, device='cuda:1').neg)"
+        )
+        (row,) = project.results("s.py", launcher=simulator("--count", "2"))
+        assert any(warning["code"] == "side-stream" and "--device" in warning["message"] for warning in row["warnings"])
+
     def test_a_card_that_is_not_there(self, project, simulator):
         project.write("s.py", "raise SystemExit('never imported'); import gpubench; gpubench.benchmark")
         done = project.gpubench("run", "s.py", "--device", "1,2", launcher=simulator("--count", "2"))

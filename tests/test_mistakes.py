@@ -137,6 +137,48 @@ def fails_the_cases_own_check(randn):
     return Case(double, (randn(4),), reference=double, check=lambda actual, expected: False)
 
 
+def prefilled(randn, provider, reference):
+    x = randn(64)
+    return Case(provider, (x, x * 2), reference=reference)
+
+
+@mistake("32 of 64")
+def half_done_over_a_right_answer(randn):
+    return prefilled(randn, lambda x, out: (torch.mul(x[:32], 2, out=out[:32]), None)[1], lambda x, out: x * 2)
+
+
+@mistake("stale")
+def hands_back_a_right_answer(randn):
+    return prefilled(randn, lambda x, out: out, lambda x, out: x * 2)
+
+
+@mistake("args[1] is off")
+def spoils_the_residual(randn):
+    return Case(
+        lambda x, kept: (kept.zero_(), x * 2)[1],
+        (randn(8), randn(8)),
+        reference=lambda x, kept: (kept.add_(x), x * 2)[1],
+    )
+
+
+@mistake("is off")
+def wrong_beside_an_fp16_mask(randn):
+    x = randn(32, 32).half().masked_fill(randn(32, 32) > 0, -1e4)
+    return Case(lambda x: torch.where(x > -99, x * 1e-3, x), (x,), reference=torch.clone)
+
+
+@mistake("is off")
+def wrong_scale_in_fp8(randn):
+    return Case(lambda q: q.float() * 1.2, (randn(64, 64).to(torch.float8_e4m3fn),), reference=lambda q: q.float())
+
+
+@mistake("is off")
+def wrong_gradient_behind_a_closure(randn):
+    x = randn(8, requires_grad=True)
+    y = (x * x.detach()).sum()
+    return Case(lambda: y.backward(retain_graph=True), reference=lambda: 2 * x.detach())
+
+
 @pytest.mark.parametrize("name", MISTAKES)
 def test_mistake_is_caught(name, randn, device):
     make, said = MISTAKES[name]
@@ -252,6 +294,44 @@ def sampling_unchecked(randn):
     return Case({"a": torch.rand_like, "b": torch.randn_like}, (randn(64),), check=False)
 
 
+@honest
+def writes_over_a_right_answer(randn):
+    return prefilled(randn, lambda x, out: (torch.mul(x, 2, out=out), None)[1], lambda x, out: torch.mul(x, 2, out=out))
+
+
+@honest
+def huge_values(randn):
+    return Case(lambda a: a @ a, (randn(64, 64) * 1e5,), reference=lambda a: a.double() @ a.double())
+
+
+@honest
+def narrow_weights_in_a_closure(randn):
+    weight = randn(64, 64).bfloat16()
+    return Case(lambda x: (x.bfloat16() @ weight).float(), (randn(8, 64),), reference=lambda x: x @ weight.float())
+
+
+@honest
+def lazy_module(randn):
+    x = randn(2, 4)
+    layer = torch.nn.LazyLinear(4, device=x.device)
+    return Case(layer, (x,), reference=layer)
+
+
+@honest
+def own_generator(randn):
+    draw = functools.partial(randn, 8, generator=torch.Generator(randn(1).device))
+    return Case(draw, reference=draw)
+
+
+@honest
+def awkward_output_buffers(randn):
+    def fill(row, expanded, conjugate, same):
+        expanded[0].copy_(row), conjugate.fill_(1j)
+
+    numbers = randn(4, dtype=torch.complex64)
+    return Case(fill, (randn(4), randn(4).expand(3, 4), numbers.conj(), numbers), reference=fill)
+
+
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_benchmark_is_not_flagged(name, randn, device):
     results = measure(HONEST[name](randn), device)
@@ -313,8 +393,29 @@ def test_many_tensors_are_restored_in_one_call_and_only_those_that_change(randn,
     changing, constant, sizes = [randn(4) for _ in range(500)], randn(4), []
     copy = torch._foreach_copy_
     monkeypatch.setattr(torch, "_foreach_copy_", lambda live, saved: (sizes.append(len(live)), copy(live, saved)))
-    measure(Case(lambda tensors, _: torch._foreach_add_(tensors, 1), (changing, constant)), device)
-    assert set(sizes) == {500}
+    measure(Case(lambda tensors, _: torch._foreach_add_(tensors, 1), (changing, constant)), device, samples=10)
+    assert sizes[-10:] == [500] * 10
+
+
+def test_integers_and_unregistered_state_are_restored(randn, device):
+    keys, module, seen = (randn(64) * 100).int(), torch.nn.Sequential(torch.nn.Identity()), []
+    module[0].state, original = torch.ones_like(keys), keys.tolist()
+
+    def sort(keys):
+        seen.append(keys.tolist() == original)
+        keys.copy_(keys.sort().values)
+
+    rows = measure(
+        Case({"sort": sort, "count": lambda keys: module.get_submodule("0").state.add_(1)}, (keys,), check=False),
+        device,
+        samples=10,
+    )
+    assert seen.count(False) == 1 and "mutates-inputs" in codes(rows[1]) and module[0].state.max() == 1
+
+
+def test_a_fault_in_the_check_itself_still_gives_a_time(randn, device):
+    (row,) = measure(Case(double, (randn(8),), reference=double, check=lambda actual, expected: 1 / 0), device)
+    assert row.status == "ok" and row.median_s and "unchecked" in codes(row)
 
 
 def test_short_memory_still_gives_a_time(randn, device, monkeypatch):

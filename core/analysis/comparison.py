@@ -99,7 +99,13 @@ def _judge_times(row: Change, pair: Pair, estimator: Estimator) -> Estimate | No
     if _escaped(row.old) or (_escaped(row.new) and row.verdict != "slower"):
         row.verdict = "inconclusive"
         row.message = f"the {'new' if _escaped(row.new) else 'old'} time does not cover the call's work"
+    elif row.verdict == "faster" and _differs(row.new) and not _differs(row.old):
+        row.verdict, row.message = "inconclusive", "its output has begun to differ from the first provider's"
     return estimate
+
+
+def _differs(reading: Reading) -> bool:
+    return any(warning.code == "differs" for warning in reading.warnings)
 
 
 def _reading(repeats: list[Result]) -> Reading | None:

@@ -13,7 +13,8 @@ from .student import t_quantile
 MARGIN = 0.03
 METHOD = (
     "The two sides took turns. A ratio is the median over rounds, and its 95% interval must clear "
-    f"{MARGIN:.0%} for faster or slower. Rows that seemed to have changed were measured again in fresh processes."
+    f"{MARGIN:.0%} for faster or slower. Rows that seemed to have changed were measured again in fresh processes. "
+    "Outputs are checked within each side, as against a reference, but not between the sides."
 )
 
 

@@ -43,6 +43,8 @@ def unit_of(label: str) -> tuple[Literal["flops", "bytes", "time"], float] | Non
     if found := _FLOP_RATE.search(text):
         return "flops", _PREFIXES[found[1] or found[2]]
     if found := _BYTE_RATE.search(text):
+        if re.search("[KMGT]b", label):  # bits, or a slip for bytes
+            return None
         return "bytes", _PREFIXES[found[1]]
     if "/" not in text and (found := _TIME.search(text)):
         return "time", next(factor for start, factor in _SECONDS.items() if found[1].startswith(start))
@@ -77,6 +79,8 @@ def read_value(value: float, label: str, calls: Sequence[Measured]) -> Reading:
     work = value * factor * time_s
     if kind == "bytes" and _is_flop_count(work, calls[index]):
         return Reading(index, doubt=f"The script's value is a rate of operations, but is labelled {label}")
+    if kind == "flops" and _is_off_by_a_unit(work, calls[index].counted_flops):
+        return Reading(index, doubt=f"As {label}, the script's value is a power of 1,000 away from the counted work")
     if not _is_possible(kind, work, calls[index].footprint):
         return Reading(
             index, doubt=f"As {label}, the script's value implies far more work than the call's tensors allow"
@@ -98,6 +102,11 @@ def _is_flop_count(work: float, call: Measured) -> bool:
     if not call.counted_flops or not call.footprint or call.counted_flops <= call.footprint.bytes:
         return False
     return any(math.isclose(work * scale, call.counted_flops, rel_tol=1e-6) for scale in (1, 1e3))
+
+
+def _is_off_by_a_unit(work: float, counted: float | None) -> bool:
+    thousands = math.log(work / counted, 1000) if counted else 0.0
+    return round(thousands) != 0 and abs(thousands - round(thousands)) < 0.15
 
 
 def _is_possible(kind: str, work: float, footprint: Footprint | None) -> bool:

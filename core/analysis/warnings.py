@@ -24,6 +24,11 @@ SIDE_STREAM = Caveat(
     "The call leaves work running on a stream that the timer does not cover, so this time is too low. "
     "Make the current stream wait for that one, or use --timer kernel.",
 )
+OTHER_CARD = Caveat(
+    "side-stream",
+    "The call uses another card than the one that is timed, so this time may be too low. "
+    "Put its tensors on the set-up's `device`, and choose that with --device.",
+)
 MUTATES_INPUTS = Caveat(
     "mutates-inputs",
     "The call changes its inputs, so they were put back, untimed, before each call. If that is intended, "

@@ -22,7 +22,8 @@ _TOLERANCES = {
     "fp4": 0.5,
 }
 _CHUNK = 1 << 22  # elements at a time, so that a large output needs no large temporaries
-_MASK_VALUE = 1e8
+_HIGHEST_MASK = -5e3
+_ENOUGH_TO_AVERAGE = 64
 
 
 class Tolerance(NamedTuple):
@@ -88,20 +89,27 @@ def _judged(
         if work == torch.int64:
             yield (ours - theirs).abs(), ours != theirs
             continue
-        size = theirs.abs().nan_to_num(0.0, 0.0, 0.0)
-        floor = rtol * _scale(size) if atol is None else atol
-        error = (ours - theirs).abs()
-        yield error, ~(error <= rtol * size + floor) & (ours != theirs)  # equal infinities agree
+        size, error = theirs.abs().nan_to_num(0.0, 0.0, 0.0), (ours - theirs).abs()
+        if atol is None:
+            within = _within_scale(error, size, theirs.real.nan_to_num(0.0, 0.0, 0.0), rtol)
+        else:
+            within = error <= rtol * size + atol
+        yield error, ~within & (ours != theirs)  # equal infinities agree
 
 
-def _scale(size: torch.Tensor) -> torch.Tensor:
-    """How large an element's neighbours are. Cancellation leaves a small element with errors of their size.
-
-    A mask such as -1e30 is no such neighbour, and would excuse anything.
-    """
-    size = size.masked_fill(size >= _MASK_VALUE, 0)
-    rows = torch.linalg.vector_norm(size, dim=-1, keepdim=True)
-    return torch.maximum(rows / math.sqrt(size.shape[-1]), torch.linalg.vector_norm(rows) / math.sqrt(size.numel()))
+def _within_scale(error: torch.Tensor, size: torch.Tensor, signed: torch.Tensor, rtol: float) -> torch.Tensor:
+    """Cancellation leaves a small element with errors as large as its neighbours', so their size counts too."""
+    # A mask, which is the lowest value and a very low one, is no such neighbour and would excuse anything.
+    unmasked = signed > (0.99 * signed.min()).clamp(max=_HIGHEST_MASK)
+    rows = torch.linalg.vector_norm(size * unmasked, dim=-1, keepdim=True)
+    whole = torch.linalg.vector_norm(rows)
+    scale = torch.maximum(rows / math.sqrt(size.shape[-1]), whole / math.sqrt(size.numel()))
+    within: torch.Tensor = error <= rtol * (size + scale)
+    if size.numel() < _ENOUGH_TO_AVERAGE:
+        return within
+    # That leaves room for the worst of many roundings. A result that is that far off throughout is not rounding.
+    throughout: torch.Tensor = torch.linalg.vector_norm(error.nan_to_num(0.0, 0.0, 0.0) * unmasked) > rtol / 2 * whole
+    return within & ~(throughout & (error > rtol / 2 * size))
 
 
 def _account(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float | None) -> str | None:

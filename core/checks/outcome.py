@@ -24,6 +24,7 @@ class Outcome:
     written: Leaves  # by path: the inputs that the call changed, as it left them
     gradients: Leaves  # by the path of their input
     inputs: Leaves  # by path, as they were before the call
+    aliased: set[str]  # the paths of the inputs whose memory it returned
     picked: Any = None  # by the case's `output`
 
     @property
@@ -54,14 +55,16 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
             yield from _leaves(getattr(value, field.name), f"{path}.{field.name}")
 
 
-def difference(actual: Outcome, expected: Outcome, case: Case, default_tolerance: float) -> str | None:
+def difference(
+    actual: Outcome, expected: Outcome, case: Case, default_tolerance: float, is_reference: bool = False
+) -> str | None:
     """In words, or None if they agree. Raises NotComparable."""
     if expected.is_empty:
         raise NotComparable("it returns nothing and writes nothing that can be seen")
     if actual.is_empty:
         return "the call returns nothing and writes nothing"
     tolerance = Tolerance(default_tolerance, case.rtol, case.atol)
-    for name, ours, theirs in _pairs(actual, expected, case):
+    for name, ours, theirs in _pairs(actual, expected, case, is_reference):
         if callable(case.check):
             found = _by_own_check(case, ours, theirs)
         else:
@@ -71,7 +74,7 @@ def difference(actual: Outcome, expected: Outcome, case: Case, default_tolerance
     return None
 
 
-def _pairs(actual: Outcome, expected: Outcome, case: Case) -> Iterator[tuple[str, Any, Any]]:
+def _pairs(actual: Outcome, expected: Outcome, case: Case, is_reference: bool) -> Iterator[tuple[str, Any, Any]]:
     """A name, and the two values that should agree."""
     if case.output and leaves(actual.picked):
         # A reference may give the value itself, where the providers need `output` to pick it out.
@@ -81,6 +84,13 @@ def _pairs(actual: Outcome, expected: Outcome, case: Case) -> Iterator[tuple[str
     both_have_gradients = bool(actual.gradients and expected.gradients)
     if leaves(actual.returned) and leaves(expected.returned):
         yield "output", actual.returned, expected.returned
+        if is_reference and not callable(case.check):  # such as a residual, or a cache of keys
+            besides = {
+                path: tensor
+                for path, tensor in expected.written.items()
+                if path not in expected.aliased and not path.startswith("closure")
+            }
+            yield from _by_path(actual.written, besides, actual.inputs, "")
     elif leaves(actual.returned) and not both_have_gradients:
         yield "output", actual.returned, _stand_in(expected, actual.returned)
         return
@@ -88,11 +98,11 @@ def _pairs(actual: Outcome, expected: Outcome, case: Case) -> Iterator[tuple[str
         yield "output", _stand_in(actual, expected.returned), expected.returned
         return
     else:
-        yield from _by_path(actual.written, expected.written, actual.inputs, expected.inputs, "")
-    yield from _by_path(actual.gradients, expected.gradients, {}, {}, ".grad")
+        yield from _by_path(actual.written, expected.written, actual.inputs, "")
+    yield from _by_path(actual.gradients, expected.gradients, {}, ".grad")
 
 
-def _by_path(ours: Leaves, theirs: Leaves, our_inputs: Leaves, their_inputs: Leaves, suffix: str) -> Iterator[Any]:
+def _by_path(ours: Leaves, theirs: Leaves, our_inputs: Leaves, suffix: str) -> Iterator[Any]:
     """Arguments are matched by their place; what closures hold, by order."""
     for path in theirs:  # what only the provider writes may be its workspace
         if not path.startswith("closure"):

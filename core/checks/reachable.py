@@ -3,10 +3,12 @@
 import functools
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+Kind = TypeVar("Kind")
+_MODULE_MACHINERY = frozenset(vars(torch.nn.Module()))
 _DEEPEST = 8
 _MOST_ITEMS = 100_000
 _PLAIN = (str, bytes, int, float, complex, type(None), type, types.ModuleType, torch.dtype, torch.device)
@@ -14,23 +16,46 @@ _LIBRARIES = ("torch", "triton", "gpubench", "numpy", "logging")
 
 
 def reachable_tensors(roots: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """By path, each tensor once: in containers, modules, optimizers, plain objects and the user's closures."""
-    found: dict[str, torch.Tensor] = {}
+    found = reachable(roots, torch.Tensor)
+    return {path: tensor for path, tensor in found.items() if not torch.nn.parameter.is_lazy(tensor)}
+
+
+def reachable(roots: Mapping[str, Any], kind: type[Kind]) -> dict[str, Kind]:
+    """By path, each once: in containers, modules, optimizers, plain objects, closures and autograd's graphs."""
+    found: dict[str, Kind] = {}
     seen: dict[int, Any] = {}  # keeps each object alive, so that its id is not used again
+    results: dict[str, torch.Tensor] = {}
 
     def visit(path: str, value: Any, depth: int) -> None:
         if isinstance(value, _PLAIN) or id(value) in seen or len(seen) > _MOST_ITEMS:
             return
         seen[id(value)] = value
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, kind):
             found[path] = value
+        if isinstance(value, torch.Tensor):
+            if value.grad_fn is not None:
+                results[path] = value
         elif depth < _DEEPEST:
             for step, part in _parts(value):
                 visit(path + step, part, depth + 1)
 
     for name, root in roots.items():
         visit(name, root, 0)
+    for path, result in list(results.items()):  # last, so that a tensor with a path of its own keeps it
+        visit(f"closure.{path}.leaves", list(_leaves_behind(result)), 0)
     return found
+
+
+def _leaves_behind(result: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Those to which a backward pass would give gradients."""
+    waiting: list[Any] = [result.grad_fn]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            if hasattr(node, "variable"):
+                yield node.variable
+            waiting += [following for following, _ in reversed(node.next_functions)]
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
@@ -40,6 +65,9 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"[{n}]", item) for n, item in enumerate(value))
     elif isinstance(value, torch.nn.Module):
         yield from ((f".{name}", tensor) for name, tensor in (*value.named_parameters(), *value.named_buffers()))
+        for prefix, module in value.named_modules():  # and what was never registered
+            own = {name: item for name, item in vars(module).items() if name not in _MODULE_MACHINERY}
+            yield from ((f".{prefix}.{name}".replace("..", "."), item) for name, item in own.items())
     elif isinstance(value, torch.optim.Optimizer):
         yield ".params", [parameter for group in value.param_groups for parameter in group["params"]]
         yield ".state", value.state
@@ -64,7 +92,14 @@ def _captured(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         except ValueError:  # not assigned yet
             continue
     yield ".defaults", (function.__defaults__, function.__kwdefaults__)
-    yield from ((f".{name}", function.__globals__[name]) for name in code.co_names if name in function.__globals__)
+    yield from ((f".{name}", function.__globals__[name]) for name in _names(code) if name in function.__globals__)
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names(inner)
 
 
 def _is_library(module: str | None) -> bool:

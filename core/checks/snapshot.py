@@ -23,12 +23,16 @@ class Span:
     live: torch.Tensor
     saved: torch.Tensor
 
+    def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
+        """One of `tensors` as its memory is now, with no lazy conjugation."""
+        return self._view(self.live, tensor)
+
     def as_saved(self, tensor: torch.Tensor) -> torch.Tensor:
-        """One of `tensors` with its earlier values."""
-        skipped = self.live.storage_offset() * self.live.element_size() // tensor.element_size()
-        return self.saved.view(tensor.dtype).as_strided(
-            tensor.shape, tensor.stride(), tensor.storage_offset() - skipped
-        )
+        return self._view(self.saved, tensor)
+
+    def _view(self, words: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+        moved = (self.live.storage_offset() - words.storage_offset()) * words.element_size() // tensor.element_size()
+        return words.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset() - moved)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

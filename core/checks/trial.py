@@ -2,17 +2,18 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
 import torch
 
 from ..suite.case import Case, Function
+from ..suite.skipping import Skipped
 from ..work.observe import Watcher, tensors_in
 from .closeness import Tolerance, mismatch
 from .outcome import Outcome, leaves
-from .reachable import reachable_tensors
+from .reachable import reachable, reachable_tensors
 from .snapshot import Span, changed_spans, is_plain, restorer, storage_key, take_spans
 
 _FILLER = 0.8125  # exact in every floating type, and harmless as a weight, a probability or a variance
@@ -36,7 +37,9 @@ class Trial:
 
     def __init__(self, function: Function, case: Case):
         self._case = case
-        self._roots = {"args": case.args, "kwargs": case.kwargs, "closure": function}
+        self._roots = {"args": case.args, "kwargs": case.kwargs, "grad_to_none": case.grad_to_none, "closure": function}
+        generators = reachable(self._roots, torch.Generator).values()
+        self._generators = [(generator, generator.get_state()) for generator in generators]
         self._inputs: dict[str, torch.Tensor] = {}
         self._gradients: dict[str, torch.Tensor | None] = {}
         self.spans: list[Span] = []
@@ -86,7 +89,9 @@ class Trial:
             for path, before in self._gradients.items():
                 if self._inputs[path].grad is not before:
                     gradients[path] = self._inputs[path].grad
+            given_back = {storage_key(tensor) for tensor in tensors_in(returned) if is_plain(tensor)}
             return Outcome(
+                aliased={path for span in self.spans if storage_key(span.live) in given_back for path in span.tensors},
                 returned=_copied(returned),
                 written=_copied(written),
                 gradients=_copied({path: gradient for path, gradient in gradients.items() if gradient is not None}),
@@ -94,36 +99,66 @@ class Trial:
                 picked=_copied(self._picked(returned, lenient)),
             )
 
-    def reads_what_it_changes(self, run: Callable[[], Any], outcome: Outcome) -> bool:
-        """False for a mere output buffer, whose earlier values do not matter."""
-        if not outcome.written:
-            return False
-        probed = outcome.written
-        if len(probed) > _MOST_PROBED:  # the parameters of an optimizer, say
+    def reads_what_it_changes(self, run: Callable[[], Any], outcome: Outcome) -> bool | None:
+        """False for mere output buffers, whose earlier values do not matter. None where that cannot be told."""
+        spans = [span for span in self.changed if not outcome.written.keys().isdisjoint(span.tensors)]
+        if len(spans) > _MOST_PROBED:  # the parameters of an optimizer, say
             return True
-        with self.undone():
-            for path, values in probed.items():
-                live = self._inputs[path].data
+        if not spans:
+            return False
+        try:
+            with self.undone():
+                run()
+                _wait_for_all_streams()
+                results = [span.live.clone() for span in spans]
                 # Integers may be indices, so they get no value that the call did not give them itself.
-                filler = torch.full_like(values, _FILLER) if values.is_floating_point() else values
-                live.copy_(torch.where(_bits(live) != _bits(values), _bits(filler), _bits(live)).view(live.dtype))
-            run()
-            _wait_for_all_streams()
-            return any(
-                mismatch(self._inputs[path], values, Tolerance())
-                and not torch.equal(_bits(self._inputs[path].data), _bits(values))
-                for path, values in probed.items()
-            )
+                for span, dtype in ((span, dtype) for span in spans if (dtype := _one_float_type(span))):
+                    live = span.live.view(dtype)
+                    live.masked_fill_(_bits(live) != _bits(span.saved.view(dtype)), _FILLER)
+                run()
+                _wait_for_all_streams()
+                if any(_has_moved(span, result) for span, result in zip(spans, results, strict=True)):
+                    return True
+        except (RuntimeError, ValueError, AssertionError):  # it objects to the filler, so it reads it
+            return True
+        return False if all(map(_one_float_type, spans)) else None
+
+    def scaled_inputs(self, outcome: Outcome) -> contextlib.AbstractContextManager[bool]:
+        """Other arguments of the same structure. Says whether there were any to change."""
+        return self._scaled([span for span in self._unchanged_arguments() if outcome.aliased.isdisjoint(span.tensors)])
+
+    def spoiled_outputs(
+        self, outcome: Outcome, writers: Sequence[Callable[[], Any]]
+    ) -> contextlib.AbstractContextManager[bool]:
+        """A set-up may have left the right answer in an output buffer, where neither a write nor its absence shows."""
+        candidates = self._unchanged_arguments()
+        if (
+            (leaves(outcome.returned) and not outcome.aliased)
+            or outcome.gradients
+            or len(candidates) > 2 * _MOST_PROBED
+        ):
+            return self._scaled([])
+        outputs: list[Span] = []
+        with self._scaled(candidates), contextlib.suppress(Exception, Skipped):  # scaled inputs may be invalid ones
+            for run in writers if candidates else ():
+                with self.undone(everything=True):
+                    run()
+                    _wait_for_all_streams()
+                    outputs += changed_spans(candidates)
+        return self._scaled(list(dict.fromkeys(outputs)))
+
+    def _unchanged_arguments(self) -> list[Span]:
+        return [
+            span for span in self.spans if not _in_closure(span) and _one_float_type(span) and span not in self.changed
+        ]
 
     @contextlib.contextmanager
-    def halved_arguments(self) -> Iterator[bool]:
-        """Other inputs with the same structure. Says whether there were any to change."""
-        spans = [span for span in self.spans if not _in_closure(span) and _one_float_type(span)]
-        spans = [span for span in spans if span not in self.changed]
+    def _scaled(self, spans: list[Span]) -> Iterator[bool]:
         originals = [span.saved for span in spans]
         try:
-            for span in spans:
-                span.saved = (span.saved.view(next(iter(span.tensors.values())).dtype) * 0.5).view(span.live.dtype)
+            for position, span in enumerate(spans):
+                factor = 0.5 + 0.1875 * position % 0.5  # unlike, or a scaled answer would fit its scaled input
+                span.saved = (span.saved.view(_one_float_type(span) or span.saved.dtype) * factor).view(span.live.dtype)
             restorer(spans)()
             yield bool(spans)
         finally:
@@ -148,13 +183,15 @@ class Trial:
     def _put_back(self, spans: list[Span]) -> None:
         _wait_for_all_streams()
         restorer(spans)()
+        for generator, state in self._generators:
+            generator.set_state(state)
         for path, gradient in self._gradients.items():
             if self._inputs[path].grad is not gradient:
                 self._inputs[path].grad = gradient
 
     def _written(self, span: Span) -> Iterator[tuple[str, torch.Tensor]]:
         for path, tensor in span.tensors.items():
-            if len(span.tensors) == 1 or bool(_bits(tensor.data).ne(_bits(span.as_saved(tensor))).any()):
+            if len(span.tensors) == 1 or bool(_bits(span.as_stored(tensor)).ne(_bits(span.as_saved(tensor))).any()):
                 yield path, tensor
 
     def _picked(self, returned: Any, lenient: bool) -> Any:
@@ -176,9 +213,19 @@ def _in_closure(span: Span) -> bool:
     return all(path.startswith("closure") for path in span.tensors)
 
 
-def _one_float_type(span: Span) -> bool:
-    dtypes = {tensor.dtype for tensor in span.tensors.values()}
-    return len(dtypes) == 1 and all(dtype.is_floating_point and dtype.itemsize > 1 for dtype in dtypes)
+def _one_float_type(span: Span) -> torch.dtype | None:
+    """The type of all its tensors, if that is one with arithmetic."""
+    dtype, *others = {tensor.dtype for tensor in span.tensors.values()}
+    return dtype if not others and dtype.is_floating_point and dtype.itemsize > 1 else None
+
+
+def _has_moved(span: Span, result: torch.Tensor) -> bool:
+    if not span.live.ne(result).any():
+        return False
+    if (dtype := _one_float_type(span)) is None:
+        return True
+    now, before = (words.view(dtype).nan_to_num() for words in (span.live, result))
+    return mismatch(now, before, Tolerance()) is not None  # not bit for bit, as atomics add in any order
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

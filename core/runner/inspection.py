@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..timing.backend import Backend
+from ..analysis.warnings import OTHER_CARD
 from ..timing.streams import StreamWatcher, watching_switches
 from ..work.arithmetic import ArithmeticWatcher
 from ..work.observe import Watcher, observe
@@ -14,10 +14,10 @@ from ..work.resources import ResourceWatcher
 from .provider import Provider
 
 
-def inspect_call(provider: Provider, run: Callable[[], Any], backend: Backend, *watchers: Watcher) -> Any:
+def inspect_call(provider: Provider, run: Callable[[], Any], *watchers: Watcher) -> Any:
     """Fills in `provider`, and gives what `run` returned."""
     arithmetic, resources = ArithmeticWatcher(), ResourceWatcher()
-    streams = None if backend.device == "cpu" else StreamWatcher()
+    streams = None if provider.attempts.backend.device == "cpu" else StreamWatcher()
     if streams:
         torch.cuda.reset_peak_memory_stats()
         allocated = _allocated("current")
@@ -34,6 +34,8 @@ def inspect_call(provider: Provider, run: Callable[[], Any], backend: Backend, *
         provider.arithmetic = provider.arithmetic._replace(precision=case.precision, unit=None)
     if streams:
         provider.streams, provider.saw_gpu_work = streams.others, streams.saw_work
+        if streams.other_cards and OTHER_CARD not in provider.rows[0].warnings:
+            provider.warn(OTHER_CARD)
         for row in provider.rows:
             row.triton = resources.kernels
             row.peak_memory_bytes = _allocated("peak") - allocated

@@ -50,7 +50,7 @@ def measure_point(
             for provider in providers:
                 provider.rows = [row for row in provider.rows if hooks.is_due(row.timer)]
         if settings.mode in ("time", "check"):
-            _vet(providers, Vetting(backend, point.seed, settings, hooks.watchers, hooks.counts_work))
+            _vet(providers, Vetting(settings, hooks.watchers, hooks.counts_work))
         for provider in providers if settings.mode == "once" else []:
             _launch_once(provider, backend)
         if settings.mode != "time":

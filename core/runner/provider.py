@@ -16,6 +16,7 @@ from ..timing.streams import covering
 from ..timing.timer import Call
 from .attempts import Attempts
 from .flags import Flags, apply_flags
+from .isolation import seed_everything
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class Provider:
     attempts: Attempts
     rows: list[Result]  # one for each timer that is still to give a result
     leading_timer: str  # whose row gets what is measured once for all
+    seed: int
     # What vetting finds:
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     evidence: Evidence | None = None  # of its work
@@ -59,6 +61,16 @@ class Provider:
             tensor.grad = None
         if self.case.reset:
             self.bound(self.case.reset)()
+
+    def seeded(self, run: Callable[[], Any]) -> Callable[[], Any]:
+        """`run`, from the point's seed and after the case's reset."""
+
+        def call() -> Any:
+            seed_everything(self.seed, self.attempts.backend.device)
+            self.reset()
+            return run()
+
+        return call
 
     def call_once(self) -> Any:
         self.prepare()

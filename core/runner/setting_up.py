@@ -65,7 +65,17 @@ class SetUp:
     def _provider(self, name: str, function: Function, case: Case, index: int, count: int) -> Provider:
         definition = definition_of(function) or definition_of(self.point.benchmark.function)
         rows = self._rows(name, index, count, case)
-        return Provider(name, function, case, current_flags(), definition, self.attempts, rows, self._timers(case)[0])
+        return Provider(
+            name,
+            function,
+            case,
+            current_flags(),
+            definition,
+            self.attempts,
+            rows,
+            self._timers(case)[0],
+            self.point.seed,
+        )
 
     def _timers(self, case: Case | None) -> list[str]:
         wanted: list[str | None] = [*self.settings.timers] or [case.timer if case else None]

@@ -18,12 +18,13 @@ from .redirect import redirect
 def run_script(recording: Recording, alone: bool) -> None:
     """`alone`: it is the only file, so options that match nothing in it are mistakes."""
     name, backend = recording.planned.file, recording.backend
+    wants_help = not {"-h", "--help"}.isdisjoint(recording.settings.script_args)
     redirect()
     recording.back_in_script()
     with sitting.replaced_by(recording), backend.selected(recording.settings.timers):
         try:
             _execute(recording)
-            if not recording.met_any:
+            if not recording.met_any and not wants_help:
                 _run_marks(recording.marks, name)
             backend.synchronize()
         except KeyboardInterrupt:
@@ -37,12 +38,12 @@ def run_script(recording: Recording, alone: bool) -> None:
                 ) from None
             _report(recording, error)
             return
-    if not recording.met_any:
+    if not recording.met_any and not wants_help:
         raise UsageError(
             f"{name} has no benchmark, and measured nothing when run as a script. "
             "Put @gpubench.benchmark on a function that returns what to time, or call triton.testing.do_bench."
         )
-    if alone:
+    if alone and not wants_help:
         recording.chooser.check()
 
 

@@ -1,5 +1,6 @@
 """The `event` timer: one call a sample, between CUDA events, behind a gate."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ _GATE_MARGIN_S = 50e-6
 # Added after each miss in a row. A call that outlasts the last one too is waiting for the device.
 _ESCALATION_S = (0.0, 0.2e-3, 2e-3, 20e-3)
 _RECENT = 16
+_MANY_MISSES = 3  # among so many attempts
 
 
 class EventTimer(Timer):
@@ -21,6 +23,8 @@ class EventTimer(Timer):
         self.prepare()
         self._ungated_host_s = stopwatch.time(call.run, 0).host_s
         self._gated = True
+        self._level = 0  # where in the escalation each sample starts
+        self._latest: deque[bool] = deque(maxlen=_RECENT)  # whether the gate held
         self._gated_sample()  # learns whether a gate holds this call
 
     def take(self, count: int) -> list[float]:
@@ -36,24 +40,34 @@ class EventTimer(Timer):
         """None, and no gate from then on, if none can hold the call."""
         recent = sorted(self.host_times[-_RECENT:]) or [self._ungated_host_s]
         gate_s = 2 * recent[int(0.9 * (len(recent) - 1))] + _GATE_MARGIN_S
-        missed = []
-        for extra_s in _ESCALATION_S:
-            self.prepare()
-            reading = self._stopwatch.time(self.call.run, gate_s + extra_s)
-            if reading.held:
-                self.host_times.append(reading.host_s)
-                return reading.device_s
-            missed.append(reading.host_s)
+        missed: list[float] = []
+        while len(missed) + self._level < len(_ESCALATION_S):
+            if self._attempt(gate_s + _ESCALATION_S[len(missed) + self._level]):
+                return self._reading.device_s
+            missed.append(self._reading.host_s)
         # The host may simply have become much slower. Then it does not take longer still behind a longer gate.
-        self.prepare()
-        reading = self._stopwatch.time(self.call.run, 2 * max(missed))
-        if reading.held:
-            self.host_times += [reading.host_s] * 3
-            return reading.device_s
-        self._gated = False
-        self.synchronizes = True
+        if self._level < len(_ESCALATION_S) and self._attempt(2 * max(missed)):
+            self.host_times += self.host_times[-1:] * 2
+            return self._reading.device_s
+        self._gated, self.synchronizes = False, True
         self.host_times.clear()
         return None
+
+    def _attempt(self, gate_s: float) -> bool:
+        self.prepare()
+        self._reading = self._stopwatch.time(self.call.run, gate_s)
+        held = self._reading.held
+        if held:
+            self.host_times.append(self._reading.host_s)
+        # A call that waits only at times must not be sampled by its other calls alone: its misses never stop.
+        self._latest.append(held)
+        if self._latest.count(False) >= _MANY_MISSES:
+            self._level += 1
+            self._latest.clear()
+        elif len(self._latest) == _RECENT and all(self._latest) and self._level:
+            self._level -= 1
+            self._latest.clear()
+        return held
 
     def _ungated_sample(self) -> float:
         self.prepare()

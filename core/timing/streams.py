@@ -18,18 +18,21 @@ class StreamWatcher(Watcher):
     def __init__(self) -> None:
         self._timed = torch.cuda.current_stream()
         self.others: set[torch.cuda.Stream] = set()
-        self.saw_work = False
+        self.saw_work = self.other_cards = False
 
     def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
         launches = not getattr(operator, "is_view", False) and "empty" not in getattr(operator, "__name__", "")
-        if launches and any(tensor.is_cuda for tensor in tensors_in((args, returned))):
+        if launches and (cards := {tensor.device for tensor in tensors_in((args, returned)) if tensor.is_cuda}):
+            self.other_cards |= cards != {self._timed.device}
             self._on_work()
 
     def on_launch(self, launch: Launch) -> None:
         self._on_work()
 
     def on_switch(self, stream: torch.cuda.Stream) -> None:
-        if stream != self._timed:
+        if stream.device != self._timed.device:
+            self.other_cards = True
+        elif stream != self._timed:
             self.others.add(stream)
 
     def _on_work(self) -> None:

@@ -166,7 +166,7 @@ def test_a_folder_that_cannot_be_made_costs_only_the_files(tmp_path):
         (["TFLOPS", "tflop/s", "TFLOP/s (larger is better)", "TOPS"], ("flops", 1e12)),
         (["ms", "runtime(ms)", "Time (ms)", "Latency (ms)", "Execution Time (ms)"], ("time", 1e-3)),
         (["us", "µs"], ("time", 1e-6)),
-        (["1/time", "", "tokens/s", "Memory (GB)", "speedups"], None),
+        (["1/time", "", "tokens/s", "Memory (GB)", "speedups", "Gb/s"], None),
     ],
 )
 def test_labels(labels, unit):
@@ -193,6 +193,12 @@ def test_work_is_recovered_whichever_quantile_was_used(odd, shift, used):
 def test_a_label_that_does_not_fit_gives_no_work(value, label):
     reading = read_value(value, label, [Measured([1e-4], Footprint(6 * 2048**2, 3 * 2048**2))])
     assert reading.work is None and reading.doubt
+
+
+def test_a_rate_in_the_wrong_unit_gives_no_work():
+    call = Measured([1.234567e-4], None, counted_flops=2 * 256**3)
+    assert read_value(2 * 256**3 * 1e-12 / 0.1234567, "TFLOPS", [call]).doubt
+    assert read_value(2 * 256**3 * 1e-12 / 1.234567e-4, "TFLOPS", [call]).work == ("flops", 2 * 256**3)
 
 
 @pytest.mark.gpu
