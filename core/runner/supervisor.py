@@ -63,6 +63,10 @@ class Supervisor:
         return Load(files, self.settings, self.debug)
 
     def pool(self) -> Pool:
+        if self.settings.ray:
+            from .ray_pool import RayPool
+
+            return RayPool(self.load(), self.on_output, self.sudo, self.force)
         return LocalPool(self.load(), self.on_output, self.sudo, self.force)
 
     def measure(self, pool: Pool, path: Path, observer: Observer, earlier: Run | None = None) -> None:

@@ -1,0 +1,117 @@
+"""What runs on a node: a LocalPool of one device, for as long as Ray reserves that device."""
+
+import contextlib
+import os
+import platform
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import psutil
+import ray
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from ..errors import GpubenchError, UsageError
+from ..results.records import Result
+from .local_pool import LocalPool
+from .pool import Ended, Job
+from .protocol import Refusal
+from .ray_protocol import Answer, Order
+
+_MOST_LINES = 10_000  # of what one point prints
+
+
+class Keeper:
+    """Runs no user's code, so that a crashing kernel is a row, and no reason for Ray to try again."""
+
+    def __init__(self, order: bytes):
+        self._order = msgpack.decode(order, type=Order)
+        self._shipped = os.getcwd()
+        self._printed: deque[str] = deque(maxlen=_MOST_LINES)
+        self._held, self._turn = contextlib.ExitStack(), threading.Lock()
+        self._pool: LocalPool | None = None
+        self._opened: Answer | None = None
+        self._closed = False
+
+    def locate(self) -> bytes:
+        cards = ray.get_gpu_ids()
+        node = ray.get_runtime_context().get_node_id()
+        return msgpack.encode(Answer(node=node, card=f"cuda:{cards[0]}" if cards else "cpu"))
+
+    def open(self) -> bytes:
+        return self._answer(self._open)
+
+    def measure(self, job: bytes, renew: bool) -> bytes:
+        """A point comes back whole or not at all, so that its providers never end up on two cards."""
+
+        def work() -> Answer:
+            if self._pool is None or self._opened is None:
+                return Answer(restarted=True)
+            if renew:
+                self._pool.renew()
+            answer = Answer()
+            for event in self._pool.run([replace(msgpack.decode(job, type=Job), device=None)]):
+                if isinstance(event, Result):
+                    answer.results.append(event)
+                elif isinstance(event, Ended):
+                    answer.offered = event.offered
+            return answer
+
+        return self._answer(work)
+
+    def close(self) -> bytes:
+        """Comes on a second thread, since a point may be under way."""
+        self._closed = True
+        if self._pool and self._turn.locked():
+            self._pool.stations[0].interrupt()
+
+        def work() -> Answer:
+            self._held.close()
+            return Answer()
+
+        return self._answer(work)
+
+    def _answer(self, work: Callable[[], Answer]) -> bytes:
+        with self._turn:
+            try:
+                answer = work()
+            except GpubenchError as error:
+                answer = Answer(refusal=Refusal(str(error), error.exit_status))
+            printed = [self._printed.popleft() for _ in range(len(self._printed))]
+            return msgpack.encode(replace(answer, printed=printed))
+
+    def _open(self) -> Answer:
+        if self._opened is None and not self._closed:
+            self._pool = self._held.enter_context(self._new_pool())
+            plan = self._pool.plan()
+            (description,), notices = self._pool.open()
+            self._opened = Answer(plan=plan, description=description, notices=notices)
+        return self._opened or Answer(restarted=True)
+
+    def _new_pool(self) -> LocalPool:
+        order, settings = self._order, self._order.load.settings
+        if settings.inputs and not os.path.exists(settings.inputs):
+            raise UsageError(
+                f"--inputs {settings.inputs} is not on {platform.node()}. Put it on a disk that all nodes share."
+            )
+
+        def here(path: str) -> str:
+            return os.path.normpath(os.path.join(self._shipped, path))
+
+        os.makedirs(here(order.directory), exist_ok=True)
+        os.chdir(here(order.directory))
+        # Ray sets this to the CPUs that it reserved, which would time other code than a local run does.
+        if "OMP_NUM_THREADS" not in psutil.Process().environ():
+            os.environ.pop("OMP_NUM_THREADS", None)
+        folders = [*map(here, order.import_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+        load = replace(
+            order.load,
+            files=[file._replace(path=here(file.path)) for file in order.load.files],
+            settings=replace(
+                settings,
+                device="cuda" if ray.get_gpu_ids() else "cpu",
+                points_file=settings.points_file and here(settings.points_file),
+            ),
+        )
+        return LocalPool(load, self._printed.append, order.sudo, order.force, {"PYTHONPATH": os.pathsep.join(folders)})
