@@ -136,7 +136,7 @@ class RayPool:
 
     def _obituary(self) -> str:
         self._driver.kill()
-        last = [line[:300] for line in self._log.read_text(errors="replace").splitlines() if line.strip()][-3:]
+        last = [line[:300] for line in self._log.read_text(errors="replace").splitlines() if line.strip()][-1:]
         how = exit_text(self._driver.wait())
         text = f"Ray at {self._address} was lost: its driver {how}. Try `ray status`; --resume finishes the run."
         return "\n".join([text, *last])
