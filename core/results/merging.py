@@ -211,7 +211,8 @@ def _environment(runs: Sequence[Run], results: Sequence[Result]) -> Environment:
     """Where the runs differ it gives every value, since it has to be true of every row."""
     all_of = [run.environment for run in runs]
     devices = {device.id: device for each in reversed(all_of) for device in each.devices}
-    used = {result.device for result in results} or devices.keys()
+    # Under --each, a card with no result is a gap that has to show.
+    used = {result.device for result in results} if results and not runs[0].settings.each else devices.keys()
     libraries = dict.fromkeys(name for each in all_of for name in each.versions)
     return replace(
         all_of[0],
