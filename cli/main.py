@@ -12,7 +12,7 @@ from gpubench.errors import GpubenchError
 from gpubench.results.text import printable
 
 # Each is a module here with a click command named `command`, imported only when it is needed.
-COMMANDS = ("run", "compare", "report", "inputs", "peak", "clocks", "doctor", "selftest", "sanitize")
+COMMANDS = ("run", "compare", "report", "merge", "inputs", "peak", "clocks", "doctor", "selftest", "sanitize")
 INTERRUPTED = 130
 
 

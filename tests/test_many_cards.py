@@ -6,7 +6,8 @@ from helpers import CARD, is_gone, make_result, make_run, wait_until
 from msgspec.structs import replace
 
 from gpubench.analysis.twins import slow_twins
-from gpubench.results.records import Environment
+from gpubench.results.completeness import shortfall
+from gpubench.results.records import Environment, Settings
 
 SWEEP = """
     import os, time, torch, gpubench
@@ -36,6 +37,14 @@ def test_a_slow_card_is_named_only_among_its_twins():
     (sentence,) = slow_twins(run_of([1.0, 1.01, 1.12, 0.99]))
     assert sentence.startswith("cuda:2 is slower than its twins, by about 12% on 4 of 4")
     assert slow_twins(run_of([1.0, 1.01, 1.12, 0.99], "AABA")) == slow_twins(run_of([1.0, 1.01, 1.02, 0.99])) == []
+
+
+def test_a_run_on_each_card_is_whole_only_if_every_card_took_part():
+    run = replace(run_of([1.0, 1.0], "AA"), settings=Settings(each=True), points=4)
+    assert shortfall(run) is None
+    assert "4 of 8" in shortfall(replace(run, results=run.results[::2]))
+    other_machine = [replace(row, device=f"b/{row.device}") for row in run.results[4:]]
+    assert shortfall(replace(run, results=[*run.results[:4], *other_machine])) is None
 
 
 @pytest.mark.gpu

@@ -98,6 +98,11 @@ def wrong_nested_output(randn):
     return Case(lambda x: (x, {"sum": x.mean(0)}), (randn(4, 4),), reference=lambda x: (x, {"sum": x.sum(0)}))
 
 
+@mistake("output['y']")
+def wrong_key(randn):
+    return Case(lambda x: {"y": x}, (randn(4),), reference=lambda x: {"z": x})
+
+
 @mistake("shape (8, 4)")
 def transposed(randn):
     return Case(torch.t, (randn(4, 8),), reference=torch.clone)

@@ -134,6 +134,8 @@ def _shapes(value: Any) -> list[torch.Size]:
 def _by_tolerance(name: str, ours: Leaves, theirs: Leaves, tolerance: Tolerance) -> str | None:
     if len(ours) != len(theirs):
         return f"{name} holds {len(ours)} tensors, but should hold {len(theirs)}"
+    if ours.keys() != theirs.keys() and all("['" in path for path in (*ours, *theirs)):
+        return f"{name} has {', '.join(sorted(ours.keys() - theirs.keys()))}, which it should not"
     for (path, actual), expected in zip(ours.items(), theirs.values(), strict=True):
         if found := mismatch(actual, expected, tolerance):
             return f"{name}{path.removeprefix('output')} {found}"

@@ -12,13 +12,22 @@ def is_whole(results: Sequence[Result]) -> bool:
     return any(not result.provider or len(results) >= result.point_results for result in results)
 
 
+def _cards_per_point(run: Run) -> int:
+    """Parts from several machines each had only their own. A card that has no result at all still counts."""
+    by_point: dict[str, set[str]] = defaultdict(set)
+    for result in run.results:
+        by_point[result.point_key].add(result.device)
+    idle = {device.id for device in run.environment.devices}.difference(*by_point.values())
+    return max(map(len, by_point.values()), default=0) + len(idle)
+
+
 def shortfall(run: Run, torn: bool = False) -> str | None:
     """What shows that the run was cut short, as a clause. `torn` is the reader's word on its last line."""
     by_point: dict[object, list[Result]] = defaultdict(list)
     for result in run.results:
         by_point[result.point_key, result.repeat, run.settings.each and result.device].append(result)
     repeats = run.settings.repeat
-    cards = len(run.environment.devices) if run.settings.each else 1
+    cards = _cards_per_point(run) if run.settings.each else 1
     whole = sum(map(is_whole, by_point.values()))
     planned = len(by_point) if run.points is None else run.points * repeats * cards
     signs = ["its last line is incomplete"] * torn

@@ -33,7 +33,12 @@ class RunWriter:
         self._write(self._file, json.encode(result) + b"\n")
 
     def add_device(self, device: Device) -> None:
-        if all(known.id != device.id for known in self._run.environment.devices):
+        known = next((known for known in self._run.environment.devices if known.id == device.id), None)
+        if known and (known.name, known.locked_mhz) != (device.name, device.locked_mhz):
+            raise UsageError(
+                f"cannot go on: {device.id} is no longer the card, or the lock, that it was. Start a new run."
+            )
+        if known is None:
             self._run.environment.devices.append(device)
             self.rewrite()
 

@@ -42,6 +42,8 @@ def check_resumable(earlier: Run, now: Environment, points: Sequence[PlannedPoin
         if was := by_id.get(device.id) or (None if earlier.settings.ray else before.devices[0]):
             facts.append(("the device", was.name, device.name))
             facts.append(("the clock lock", was.locked_mhz or "none", device.locked_mhz or "none"))
+    if earlier.settings.each:
+        facts.append(("the set of cards", ", ".join(sorted(by_id)), ", ".join(sorted(one.id for one in now.devices))))
     for name, old, new in facts:
         if old != new:
             raise UsageError(f"cannot resume: {name} was {old}, and is now {new}. Start a new run.")

@@ -118,7 +118,6 @@ def test_checkouts_in_other_folders_do_not_differ():
 MERGE = """
 import sys
 from gpubench.cli import main
-main.COMMANDS += ("merge",)
 sys.modules["torch"] = None
 main.main()
 """
