@@ -19,7 +19,7 @@ function add(parent, tag, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }));
 }
 
-// Plotly takes a second to start, so it waits until the words and the table are on the screen.
+// Plotly takes a while to start, so it waits until the words and the table are on the screen.
 // After that, each drawing waits for the one before it to be shown.
 const afterPaint = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
 let drawings = afterPaint();
@@ -172,6 +172,16 @@ function whenNear(element, draw) {
   addEventListener("beforeprint", once);
 }
 
+// Plotly's basic bundle, which starts several times sooner than the whole one, has no histogram.
+function binned(values) {
+  const low = values.reduce((a, b) => Math.min(a, b), Infinity);
+  const high = values.reduce((a, b) => Math.max(a, b), -Infinity);
+  const counts = Array(high > low ? Math.min(40, Math.ceil(Math.sqrt(values.length))) : values.length && 1).fill(0);
+  const width = (high - low) / counts.length || Math.abs(low) / 100;
+  for (const value of values) counts[Math.min(counts.length - 1, Math.floor((value - low) / width) || 0)] += 1;
+  return { x: counts, y: counts.map((_, bin) => (high > low ? low + (bin + 0.5) * width : low)), width };
+}
+
 function drawSamples(element, samples, name) {
   const bytes = new DataView(Uint8Array.from(atob(samples.values), (character) => character.charCodeAt(0)).buffer);
   const y = Array.from({ length: bytes.byteLength / 4 }, (_, n) => bytes.getFloat32(4 * n, true));
@@ -190,7 +200,7 @@ function drawSamples(element, samples, name) {
     element.querySelector(".plot"),
     [
       { type: "scatter", mode: "markers", x0: 1, dx: samples.stride, y, marker: { ...colour, size: 4 }, name: "" },
-      { type: "histogram", y, xaxis: "x2", marker: colour, name: "" },
+      { type: "bar", orientation: "h", ...binned(y), xaxis: "x2", marker: colour, name: "" },
     ],
     {
       ...LOOK,

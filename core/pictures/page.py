@@ -10,7 +10,6 @@ from typing import Any
 import jinja2
 import msgspec
 from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
 from ..results import comparison_wording, wording
 from ..results.comparison import Comparison
@@ -123,7 +122,7 @@ def _page(title: str, sections: list[dict[str, Any]]) -> str:
         first_rows=_FIRST_ROWS,
         style=Markup(asset("page.css")),
         script=Markup(asset("page.js")),
-        plotly=Markup(get_plotlyjs()),
+        plotly=Markup(asset("vendor/plotly-basic.min.js")),
         # With no "<" left in it, no name can end the element that holds it.
         data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
     )

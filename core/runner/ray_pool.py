@@ -43,7 +43,9 @@ class RayPool:
                 "and set CUDA_VISIBLE_DEVICES where Ray starts to leave some out."
             )
         if importlib.util.find_spec("ray") is None:
-            raise UsageError("--ray needs Ray, which is not installed. Run: pip install 'gpubench[ray]'")
+            raise UsageError(
+                "--ray needs the extra gpubench[ray], which is not installed. In a clone: pip install '.[ray]'"
+            )
         if address not in (LOCAL, "auto"):
             _check_reachable(address)
         self._held = contextlib.ExitStack()
