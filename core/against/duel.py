@@ -13,6 +13,9 @@ from ..runner.station import Station
 from ..timing.sampling import Series, sample
 from ..timing.timer import Call, SamplesVoid, Timer
 
+# Rounds are the unit here, and the closer together two turns are, the more of the noise they share.
+_LONGEST_TURN_S = 0.003
+
 
 class _Failed(Exception):
     """One provider, whose row has been given."""
@@ -98,7 +101,13 @@ def _in_turns(sides: list[Side], point: say.PlannedPoint, settings: Settings, pr
         side.tell(say.Measure(point, failed, profile, lend=True))
     while lendings := [(side, answer) for side in sides if isinstance(answer := side.station.answer, say.Lending)]:
         borrowed = [list(_borrow(side, lending)) for side, lending in lendings]
-        sample([series for own in borrowed for series in own], settings, lendings[0][1].least_warmup_s, point.index)
+        sample(
+            [series for own in borrowed for series in own],
+            settings,
+            lendings[0][1].least_warmup_s,
+            point.index,
+            _LONGEST_TURN_S,
+        )
         together = Counter((lent.provider, lent.timer) for _, lending in lendings for lent in lending.timers)
         for (side, lending), own in zip(lendings, borrowed, strict=True):
             for (provider, timer, _), series in zip(lending.timers, own, strict=True):

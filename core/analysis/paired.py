@@ -12,7 +12,8 @@ from .student import t_quantile
 # Turns cancel drift, but not what differs between two processes: where their memory lies, and which core they get.
 MARGIN = 0.03
 METHOD = (
-    "The two sides took turns. A ratio is the median over rounds, and its 95% interval must clear "
+    "The two sides took turns. A ratio is the median over rounds, which need not be that of the times shown. "
+    "Its 95% interval must clear "
     f"{MARGIN:.0%} for faster or slower. Rows that seemed to have changed were measured again in fresh processes. "
     "Outputs are checked within each side, as against a reference, but not between the sides."
 )

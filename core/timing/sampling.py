@@ -54,7 +54,13 @@ def is_precise(samples: Sequence[float], tick_s: float, ci_percent: float) -> bo
     return interval is not None and half_width(centre, interval) <= max(centre * ci_percent / 100, tick_s * 1.05)
 
 
-def sample(all_series: Sequence[Series], settings: Settings, least_warmup_s: float = 0.0, seed: int = 0) -> None:
+def sample(
+    all_series: Sequence[Series],
+    settings: Settings,
+    least_warmup_s: float = 0.0,
+    seed: int = 0,
+    longest_turn_s: float = _LONGEST_TURN_S,
+) -> None:
     """Fills each series. One that is precise enough goes on while others do, so that all see the same drift."""
     shuffler = random.Random(seed)
     previous = None
@@ -67,7 +73,10 @@ def sample(all_series: Sequence[Series], settings: Settings, least_warmup_s: flo
             return
         shuffler.shuffle(running)
         for series in running:
-            _turn(series, lambda series, switched=series is not previous: _take(series, settings, switched))  # type: ignore[misc]
+            _turn(
+                series,
+                lambda series, switched=series is not previous: _take(series, settings, switched, longest_turn_s),
+            )  # type: ignore[misc]
             previous = series
 
 
@@ -93,12 +102,12 @@ def _turn(series: Series, work: Callable[[Series], None]) -> None:
     series.spent_s += time.perf_counter() - began
 
 
-def _take(series: Series, settings: Settings, switched: bool) -> None:
+def _take(series: Series, settings: Settings, switched: bool, longest_turn_s: float) -> None:
     taken = len(series.samples)
     # Turns grow with the count, so that each batch of the interval spans at least one round.
     count = taken // BATCHES
     if count > 1:
-        longest_s = min(_LONGEST_TURN_S, _budget_s(settings) / BATCHES)
+        longest_s = min(longest_turn_s, _budget_s(settings) / BATCHES)
         count = min(count, int(longest_s * taken / max(series.spent_s, 1e-9)))
     if settings.samples is not None:
         count = min(count, settings.samples - taken)
