@@ -89,7 +89,7 @@ def test_a_missing_extra_is_named(project, monkeypatch):
     from gpubench.runner.supervisor import Supervisor
 
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(UsageError, match=r"pip install 'gpubench\[ray\]'"):
+    with pytest.raises(UsageError, match=r"gpubench\[ray\].*pip install '\.\[ray\]'"):
         Supervisor(Settings(paths=[str(project.write("bench.py", ""))], ray="local")).pool()
 
 
