@@ -1,5 +1,6 @@
 """The one sampling loop: warm up, take turns, and stop when the medians are known well enough."""
 
+import functools
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -73,10 +74,8 @@ def sample(
             return
         shuffler.shuffle(running)
         for series in running:
-            _turn(
-                series,
-                lambda series, switched=series is not previous: _take(series, settings, switched, longest_turn_s),
-            )  # type: ignore[misc]
+            switched = series is not previous
+            _turn(series, functools.partial(_take, settings=settings, switched=switched, longest_turn_s=longest_turn_s))
             previous = series
 
 
