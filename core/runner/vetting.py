@@ -47,7 +47,7 @@ class Vetting:
             except torch.OutOfMemoryError:
                 self._judge, obstacle = Judge(), _SHORT_OF_MEMORY  # the copies are freed as this block ends
             except Exception as error:
-                if self._calling:
+                if self._calling or not provider.attempts.backend.is_usable():  # the card reports faults late
                     raise
                 obstacle = f"the check itself failed with {describe_error(error)}"
             finally:
