@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pytest
+from helpers import SIMGPU_RUN
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -18,9 +19,29 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 SIMULATED = "SIMGPU_STATE" in os.environ
 
 
+# What ./test runs where there is no card, each under other options of the simulator.
+PARTS = {
+    "no-device": lambda marks: "gpu" not in marks,
+    "simulated": lambda marks: "gpu" in marks and "values" not in marks,
+    "values": lambda marks: "values" in marks,
+    "quirks": lambda marks: "quirks" in marks and "gpu" in marks,
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=list(PARTS), help="run only this part of the tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("part"):
+        chosen = {item: PARTS[part]({mark.name for mark in item.iter_markers()}) for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if not chosen[item]])
+        items[:] = [item for item in items if chosen[item]]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("simulator") and not SIMULATED:
-        pytest.skip("needs the simulated GPU")
+        pytest.skip("needs the simulated GPU, which ./test starts where there is no real one")
     if item.get_closest_marker("values") and SIMULATED and "SIMGPU_VALUES" not in os.environ:
         pytest.skip("needs the simulator's --values")
     if item.get_closest_marker("gpu"):
@@ -92,6 +113,4 @@ def shared_project(tmp_path_factory):
 @pytest.fixture
 def simulator():
     """Gives the launcher of a simulated card with other options than this process's own."""
-    if "SIMGPU_RUN" not in os.environ:
-        pytest.skip("SIMGPU_RUN must name the simulator's launcher")
-    return lambda *options: ["bash", os.environ["SIMGPU_RUN"], *options, "--"]
+    return lambda *options: [str(SIMGPU_RUN), *options, "--"]

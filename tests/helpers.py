@@ -10,6 +10,7 @@ import psutil
 from gpubench.results.records import Device, Environment, Peaks, Result, Run
 
 ROOT = Path(__file__).parents[1]
+SIMGPU_RUN = ROOT / "tests/simgpu/run"
 CARD = Device(
     id="cuda:0",
     name="Test Card",

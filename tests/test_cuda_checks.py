@@ -9,7 +9,7 @@ from helpers import by_provider, codes, kernel_of
 
 import gpubench
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.quirks, pytest.mark.oldest]
 all_timers = pytest.mark.parametrize("timer", ["event", "graph", "kernel", "graph-kernel"])
 SPINS = """
     import torch, gpubench

@@ -10,7 +10,7 @@ from helpers import busy_wait, by_provider, codes, kernel_of
 import gpubench
 from gpubench.timing.backend import NotCold, open_backend
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.quirks, pytest.mark.oldest]
 both_timers = pytest.mark.parametrize("timer", ["event", "graph"])
 
 

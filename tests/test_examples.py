@@ -23,6 +23,7 @@ print("all agree")
 """
 
 
+@pytest.mark.oldest
 def test_the_triton_kernels_are_right_under_the_interpreter():
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     done = subprocess.run([sys.executable, "-c", NUMERICS], cwd=ROOT / "examples", env=environment, capture_output=True)
@@ -39,6 +40,8 @@ def test_the_examples_run_on_the_cpu_against_a_measured_roof(project):
 
 
 @pytest.mark.gpu
+@pytest.mark.quirks
+@pytest.mark.oldest
 def test_the_examples_run_on_a_card(project):
     rows = project.results(*EXAMPLES, "--timer", "event,graph", "--samples", "10")
     assert len(rows) == 48 and {row["status"] for row in rows} == {"ok"}

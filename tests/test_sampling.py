@@ -10,7 +10,6 @@ from gpubench.analysis.intervals import median_interval
 from gpubench.results.records import Settings
 from gpubench.timing import sampling
 from gpubench.timing.sampling import Series, sample
-from gpubench.timing.stopwatch import tick_of
 from gpubench.timing.timer import Call, SamplesVoid, Timer
 
 
@@ -116,8 +115,3 @@ def test_stopping_keeps_the_interval_honest_under_autocorrelation(scripted):
         low, high = median_interval(series.samples)
         covered += low <= 1e-3 <= high
     assert covered >= 0.93 * 200
-
-
-@pytest.mark.parametrize("tick_ns", [32, 512, 1024])
-def test_the_event_tick_is_found_from_readings(tick_ns):
-    assert tick_of([(2500 + 310 * n) // tick_ns * tick_ns / 1e9 for n in range(16)]) == tick_ns / 1e9

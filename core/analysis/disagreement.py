@@ -1,5 +1,6 @@
 """Why two timers give one provider different times."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ from ..results.records import Result
 from ..results.text import duration
 
 _WORTH_EXPLAINING = 1.1
-_PAIR_OVERHEAD_S = 3e-6  # beyond an empty pair: the card's delay in starting and retiring a kernel
+_SLACK = 1.5  # a real kernel takes longer to start and end than an empty one, and DRAM runs below its peak
 
 
 def with_disagreements(results: Iterable[Result]) -> list[Result]:
@@ -41,12 +42,22 @@ def _cause(low: Result, high: Result, gap_s: float) -> str:
         return "it includes the host's time"
     if high.timer.endswith("kernel") and not low.timer.endswith("kernel"):
         return f"the profiler also sees streams that {low.timer} does not cover, and no kernel overlaps the next call"
-    if high.timer == "event" and gap_s <= (high.floor_s or 0) + _PAIR_OVERHEAD_S:
+    own_cost_s = _SLACK * (high.floor_s or 0) * (max(1, launches) if high.timer == "graph" else 1) + (high.tick_s or 0)
+    if high.timer == "event" and gap_s <= own_cost_s:
         return "the event pair's own cost"
-    if high.timer == "graph" and low.timer.endswith("kernel") and gap_s <= _PAIR_OVERHEAD_S * max(1, launches):
+    if high.timer == "graph" and low.timer.endswith("kernel") and gap_s <= own_cost_s:
         return "the gaps between graph nodes"
+    if high.timer == "graph" and high.cache == "cold" and gap_s <= own_cost_s + _longest_write_back_s(high):
+        return f"probably writing back to DRAM what the call left in L2, which happens after {low.timer} has stopped"
     if high.timer == "event" and launches > 1:
         return f"probably the gaps between its {launches} kernels"
+    if high.timer == "graph" and low.timer.endswith("kernel") and not high.floor_s:  # stored with no floor
+        return "probably the gaps between graph nodes"
     if high.timer == "event" and low.timer == "graph":
         return "probably the gaps between its kernels, which a graph shortens"
     return "the cause is unknown. Lock the clocks, and look at --trace"
+
+
+def _longest_write_back_s(result: Result) -> float:
+    peak = result.roofline.peak_bytes_per_s
+    return _SLACK * result.bytes / peak if result.bytes and peak else math.inf

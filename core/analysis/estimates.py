@@ -5,7 +5,7 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 from ..results.records import Result
-from .repeats import BATCH_DEGREES, TAIL, log_half_width, log_mean, pool
+from .repeats import BATCH_DEGREES, TAIL, log_half_width, log_mean, log_tick, pool
 from .student import t_quantile
 
 REPEATED_MARGIN = 0.01
@@ -18,10 +18,11 @@ class Estimate(NamedTuple):
     standard_error: float
     degrees_of_freedom: float
     margin: float = REPEATED_MARGIN  # the change, as a fraction, that the interval must clear to be faster or slower
+    tick: float = 0.0  # how far the timer's tick may have put the log ratio off
 
     def interval(self, tail: float = TAIL) -> tuple[float, float]:
         """Of the log ratio."""
-        reach = t_quantile(tail, self.degrees_of_freedom) * self.standard_error
+        reach = max(t_quantile(tail, self.degrees_of_freedom) * self.standard_error, self.tick)
         return self.log_ratio - reach, self.log_ratio + reach
 
     def verdict(self) -> Literal["faster", "slower", "same", "inconclusive"]:
@@ -54,7 +55,8 @@ def _welch(old: list[Result], new: list[Result]) -> Estimate:
     before, after = sides = log_mean(old), log_mean(new)
     variance = before.variance + after.variance
     spread = sum(side.variance**2 / side.degrees_of_freedom for side in sides)
-    return Estimate(after.mean - before.mean, math.sqrt(variance), variance**2 / spread if spread else 1.0)
+    degrees = variance**2 / spread if spread else 1.0
+    return Estimate(after.mean - before.mean, math.sqrt(variance), degrees, tick=log_tick(old) + log_tick(new))
 
 
 def _gap(old: Result, new: Result) -> Estimate | None:

@@ -4,6 +4,7 @@ import math
 
 from ..results.records import Result, is_cpu
 from ..results.text import duration
+from .roofline import clock_boost
 
 # Below this share of both roofs, neither is what holds the call back.
 _FAR_BELOW = 0.25
@@ -41,8 +42,10 @@ def _against_the_roofs(result: Result) -> str:
     standing = f"{percent} of the {'measured ' * on_cpu}{kind or 'compute'} peak"
     if share > 1 and on_cpu:
         return f"at {standing}, which is not a hard limit, so the headroom is unknown"
-    if share > 1:
+    if share > 1 and any(warning.code == "above-peak" for warning in result.warnings):
         return f"at {standing}, which cannot be: check the work, the precision and the clock"
+    if share > 1:
+        return f"at {standing}, {_why_above_compute(result, share) if side == 'compute' else _why_above_dram(result)}"
     # A measured peak is what one library reached, and better code may pass it.
     gain = f"{_factor(1 / share)} faster at that peak" if on_cpu else f"at most {_factor(1 / share)} faster"
     if len(shares) == 1:
@@ -50,6 +53,23 @@ def _against_the_roofs(result: Result) -> str:
     if share < _FAR_BELOW:
         return f"far below both roofs; {side} is the nearer, at {standing}, so {gain}"
     return f"{side}-bound, at {standing}, so {gain}"
+
+
+def _why_above_compute(result: Result, share: float) -> str:
+    boost, assumed_mhz = clock_boost(result), result.roofline.clock_mhz
+    if boost is None or assumed_mhz is None:
+        return "which a card reaches above its rated clock, so the headroom is unknown"
+    if boost == 1:
+        return "which is the peak within the error of the clock, so there is no headroom"
+    gain = f"at most {_factor(boost / share)} faster" if share < boost else "there is no headroom"
+    return f"which assumes {assumed_mhz:.0f} MHz; the card ran at {assumed_mhz * boost:.0f} MHz, so {gain}"
+
+
+def _why_above_dram(result: Result) -> str:
+    if result.cache == "warm":
+        return "which is possible since part of its data stays in L2 (try --cache cold)"
+    advice = "" if result.timer == "graph" else " (--timer graph counts their way to DRAM too)"
+    return f"which is possible if its writes are still in L2 when the timer stops{advice}"
 
 
 def _why_no_share(result: Result) -> str:

@@ -5,12 +5,15 @@ from itertools import pairwise
 from statistics import median
 
 BATCHES = 10  # also the fewest samples that give an interval
+# A reading may be a whole tick off, in a direction that is not known. The rest keeps rounding from parting two
+# intervals that touch.
+TICK_REACH = 1.05
 _MAX_CORRELATION = 0.95
 _ENOUGH_INDEPENDENT = 16  # set by simulation, to keep the coverage of short series at a lag-1 correlation of 0.9
 
 
 def median_interval(samples: Sequence[float], tick: float = 0.0, positive: bool = True) -> tuple[float, float] | None:
-    """About 95% confident, for samples in time order; never narrower than one tick of the timer.
+    """About 95% confident, for samples in time order; it reaches a tick of the timer to each side.
 
     Neighbouring timings resemble each other, so the unit is a batch of them: the 2nd and 9th of ten batch medians
     hold the true median 97.9% of the time. Batches that are too short to be independent widen the interval.
@@ -24,7 +27,13 @@ def median_interval(samples: Sequence[float], tick: float = 0.0, positive: bool 
     low, high = (centre + (edge - centre) * widening for edge in (batches[1], batches[-2]))
     if positive and batches[1] > 0:  # by ratio, which cannot carry a time below zero
         low = centre * (batches[1] / centre) ** widening
-    return min(low, centre - tick / 2), max(high, centre + tick / 2)
+    return widened_by_tick((low, high), centre, tick)
+
+
+def widened_by_tick(interval: tuple[float, float], centre: float, tick: float) -> tuple[float, float]:
+    """Widens an interval to hold every time that reads as `centre`. No number of samples averages that away."""
+    reach = TICK_REACH * tick
+    return min(interval[0], max(centre - reach, 0.0)), max(interval[1], centre + reach)
 
 
 def half_width(centre: float, interval: tuple[float, float]) -> float:

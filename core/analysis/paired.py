@@ -6,7 +6,7 @@ from statistics import median
 from ..results.records import Result
 from .estimates import Estimate, across_runs
 from .intervals import half_width, median_interval
-from .repeats import BATCH_DEGREES, TAIL
+from .repeats import BATCH_DEGREES, TAIL, log_tick
 from .student import t_quantile
 
 # Turns cancel drift, but not what differs between two processes: where their memory lies, and which core they get.
@@ -50,4 +50,4 @@ def _one_pair(old: Result, new: Result) -> Estimate | None:
     if interval is None:
         return across_runs([old], [new])
     error = half_width(median(ratios), interval) / t_quantile(TAIL, BATCH_DEGREES)
-    return Estimate(median(ratios), error, BATCH_DEGREES, MARGIN)
+    return Estimate(median(ratios), error, BATCH_DEGREES, MARGIN, log_tick([old]) + log_tick([new]))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..results.records import FAILED, CardState, Result
-from .intervals import BATCHES
+from .intervals import BATCHES, TICK_REACH, widened_by_tick
 from .student import t_quantile
 
 TAIL = 0.025  # on each side of a 95% interval
@@ -33,6 +33,11 @@ def log_half_width(result: Result) -> float | None:
     if not (result.ci_s and result.median_s and min(*result.ci_s, result.median_s) > 0):
         return None
     return max(abs(math.log(edge / result.median_s)) for edge in result.ci_s)
+
+
+def log_tick(results: Sequence[Result]) -> float:
+    """Gives how far the timer's tick may have put these times off, as a log ratio. Repeating does not lessen it."""
+    return max(math.log1p(TICK_REACH * (result.tick_s or 0) / (result.median_s or math.inf)) for result in results)
 
 
 def log_mean(results: Sequence[Result]) -> LogMean:
@@ -73,12 +78,13 @@ def pool(repeats: Sequence[Result]) -> Result:
     scale, roof = (typical.median_s or 0) / centre, typical.roofline
     mean, variance, degrees = log_mean(timed)
     reach = t_quantile(TAIL, degrees) * math.sqrt(variance)
+    across = min(centre, math.exp(mean - reach)), max(centre, math.exp(mean + reach))
     host_times = [result.host_s for result in timed if result.host_s is not None]
     return replace(
         typical,
         repeat=0,
         median_s=centre,
-        ci_s=(min(centre, math.exp(mean - reach)), max(centre, math.exp(mean + reach))),
+        ci_s=widened_by_tick(across, centre, max(result.tick_s or 0 for result in timed)),
         host_s=median(host_times) if host_times else None,
         roofline=replace(
             roof, compute=roof.compute and roof.compute * scale, memory=roof.memory and roof.memory * scale

@@ -17,6 +17,9 @@ def roofline(result: Result, arithmetic: Arithmetic, device: Device) -> Roofline
     peaks = device.peaks or Peaks(name=device.name)
     roof = Roofline(peak_bytes_per_s=peaks.dram_bytes_per_s)
     roof.unit, roof.peak_flops_per_s = _compute_roof(arithmetic, peaks, result.flops_per_s, is_cpu(device.id))
+    if roof.unit:  # datasheets rate fp64 at the full clock, on tensor cores too
+        at_tensor_clock = roof.unit == "tensor" and arithmetic.precision != "fp64"
+        roof.clock_mhz = peaks.clock_mhz if at_tensor_clock else peaks.vector_clock_mhz
     if result.flops_per_s and roof.peak_flops_per_s:
         roof.compute = result.flops_per_s / roof.peak_flops_per_s
     if result.bytes_per_s and roof.peak_bytes_per_s:
@@ -30,12 +33,19 @@ def roofline(result: Result, arithmetic: Arithmetic, device: Device) -> Roofline
     return roof
 
 
+def clock_boost(result: Result) -> float | None:
+    """Gives the highest clock seen over the one that the compute peak assumes, but at least 1. None if unknown."""
+    seen = result.card.sm_clock_range_mhz if result.card else None
+    return max(1.0, seen[1] / result.roofline.clock_mhz) if seen and result.roofline.clock_mhz else None
+
+
 def _compute_roof(
     arithmetic: Arithmetic, peaks: Peaks, flops_per_s: float | None, on_cpu: bool
 ) -> tuple[Literal["tensor", "vector"] | None, float | None]:
-    tensor = peaks.tensor_flops_per_s.get(arithmetic.precision or "")
-    if tensor and arithmetic.sums_in_fp16 and "GeForce" in peaks.name:
-        tensor *= 2  # the listed rate is the halved one, for sums in fp32
+    tensor = _tensor_peak(arithmetic, peaks)
+    if arithmetic.precision == "tf32x3":  # it stands in for fp32, which a GeForce's vector units multiply faster
+        fp32 = peaks.vector_flops_per_s.get("fp32", 0.0)
+        return ("vector", fp32) if tensor and fp32 > tensor else ("tensor" if tensor else None, tensor)
     vector = peaks.vector_flops_per_s.get(arithmetic.precision or "")
     # Beyond the vector peak, a product that was not seen (in an extension, say) is likelier than a miracle.
     if vector and arithmetic.unit == "vector" and not (tensor and flops_per_s and flops_per_s > 1.25 * vector):
@@ -45,3 +55,15 @@ def _compute_roof(
     # A card's 16-bit products run on tensor cores, so where that peak is unknown the vector one is no stand-in.
     on_vector_units = arithmetic.precision in ("fp32", "fp64") or on_cpu
     return ("vector", vector) if vector and on_vector_units else (None, None)
+
+
+def _tensor_peak(arithmetic: Arithmetic, peaks: Peaks) -> float | None:
+    precision = arithmetic.precision or ""
+    listed = peaks.tensor_flops_per_s.get({"tf32x3": "tf32", "mxfp8": "fp8"}.get(precision, precision))
+    if not listed:
+        return None
+    if precision == "tf32x3":
+        return listed / 3
+    # A GeForce's listed rates are the halved ones, for sums in fp32. Block-scaled products are spared that.
+    is_full_rate = arithmetic.sums_in_fp16 or (precision == "mxfp8" and "RTX 50" in peaks.name)
+    return 2 * listed if is_full_rate and "GeForce" in peaks.name else listed

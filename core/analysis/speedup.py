@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ..results.records import Result, Speedup
 
 _SAME_WITHIN = 1.1  # an interval that holds 1, but is wider than this, shows only that too little is known
+_COARSE_TICK = 0.01  # of a time: two that share such a tick may differ by more than users care about
 
 
 def with_speedups(results: Iterable[Result], baseline: str | None = None) -> list[Result]:
@@ -38,6 +39,10 @@ def _speedup(base: Result, other: Result) -> Speedup:
             speedup.verdict = "faster"
         elif high < 1:
             speedup.verdict = "slower"
-        elif low >= 1 / _SAME_WITHIN and high <= _SAME_WITHIN:
+        elif low >= 1 / _SAME_WITHIN and high <= _SAME_WITHIN and not (_is_coarse(base) or _is_coarse(other)):
             speedup.verdict = "same"
     return speedup
+
+
+def _is_coarse(result: Result) -> bool:
+    return (result.tick_s or 0) > _COARSE_TICK * (result.median_s or 0)

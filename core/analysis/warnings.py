@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
-from ..results.records import CardState, Caveat, Device, Result, is_cpu
+from ..results.records import POWER_CAP, CardState, Caveat, Device, Result, Roofline, is_cpu
+from ..results.text import duration
 from .intervals import BATCHES, batch_medians, half_width
+from .roofline import clock_boost
 
 _FLOOR_SHARE = 0.2
-_SHORTEST_KERNEL_S = 0.4e-6  # what any launch adds to an event pair, at the least
 _DRIFT = 0.03
 _BUSY_HOST = 0.25
 _CLOCK_SLACK = 1.02
 _UNSEEN_BOOST = 1.25  # how far above its rated clock a card may run, where the clock could not be read
 _CPU_SLACK = 3.0  # a CPU's roof is only what a matmul and a copy achieved
+_FASTEST_L2 = 10.0  # in DRAM peaks; real ones reach 3 to 7
+_LEAST_CLOCK = 0.85  # of the one that the roof assumes
 
 NO_GPU_WORK = Caveat(
     "no-gpu-work",
@@ -43,6 +46,7 @@ class Evidence(NamedTuple):
     target_percent: float = 1.0
     synchronizes: bool = False
     saw_gpu_work: bool = False
+    empty_s: float = 0.0  # what the timer reads for a call that launches nothing
 
 
 def warnings_for(result: Result, evidence: Evidence, device: Device) -> list[Caveat]:
@@ -51,13 +55,13 @@ def warnings_for(result: Result, evidence: Evidence, device: Device) -> list[Cav
     return [
         *_of_the_timer(result, evidence),
         *rate_warnings(result, device),
-        *card_warnings(result.card, device),
+        *card_warnings(result.card, result.roofline, device),
         *_of_the_samples(result, evidence),
     ]
 
 
 def not_cold(reason: str) -> Caveat:
-    return Caveat("not-cold", f"Timed with a warm cache, since {reason}. Free some memory, or ask for --cache warm.")
+    return Caveat("not-cold", f"Timed with a warm cache, since {reason}, or ask for --cache warm.")
 
 
 def unchecked(reason: str) -> Caveat:
@@ -68,8 +72,8 @@ def _launched_nothing(result: Result, evidence: Evidence) -> bool:
     assert result.median_s is not None
     if result.timer.endswith("kernel"):
         return result.median_s == 0
-    empty_s = (result.floor_s or 0) + max(_SHORTEST_KERNEL_S, evidence.tick_s / 2)
-    return result.timer == "event" and not evidence.saw_gpu_work and result.median_s <= empty_s
+    is_nearer_to_nothing = result.median_s <= (evidence.empty_s + (result.floor_s or 0)) / 2
+    return result.timer == "event" and not evidence.saw_gpu_work and is_nearer_to_nothing
 
 
 def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
@@ -86,24 +90,30 @@ def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
             "The host takes longer to launch this than the device takes to run it, so eager code will run at "
             "the host's pace. Fuse it with its neighbours, or capture it in a CUDA graph.",
         )
-    if result.floor_s is not None and result.floor_s >= _FLOOR_SHARE * result.median_s:
+    # Under the other timers, the floor is a cost that the call's kernels really have.
+    if result.timer in ("event", "wall") and (result.floor_s or 0) >= _FLOOR_SHARE * result.median_s:
         advice = "Use --timer graph or kernel." if result.timer == "event" else "Give each call more work."
-        yield Caveat("timer-floor", f"A fifth or more of this time is what the timer reads for an empty call. {advice}")
+        yield Caveat(
+            "timer-floor",
+            f"A fifth or more of this time is what the timer reads for a call that does no work. {advice}",
+        )
+    elif result.timer == "event" and evidence.tick_s > 2 * result.median_s * evidence.target_percent / 100:
+        yield Caveat(
+            "timer-tick",
+            f"On this card events move in steps of {duration(evidence.tick_s)}, which sets this interval and may "
+            "hide a difference. More samples do not help: use --timer graph or kernel.",
+        )
 
 
 def rate_warnings(result: Result, device: Device) -> Iterator[Caveat]:
-    roof, peaks = result.roofline, device.peaks
-    if peaks is None or not result.median_s or result.median_s < 0:
+    """Flags a rate that cannot be. A share above 100% that is not flagged has a cause, which `headroom` names."""
+    roof = result.roofline
+    if device.peaks is None or not result.median_s or result.median_s < 0:
         return
-    assumed_mhz = peaks.clock_mhz if roof.unit == "tensor" and result.precision != "fp64" else peaks.vector_clock_mhz
-    highest = result.card.sm_clock_range_mhz if result.card else None
     if is_cpu(device.id):
         compute_slack = memory_slack = _CPU_SLACK
     else:
-        compute_slack = _CLOCK_SLACK * (
-            max(1.0, highest[1] / assumed_mhz) if highest and assumed_mhz else _UNSEEN_BOOST
-        )
-        memory_slack = _CLOCK_SLACK
+        compute_slack, memory_slack = _CLOCK_SLACK * (clock_boost(result) or _UNSEEN_BOOST), _CLOCK_SLACK
     if roof.compute is not None and roof.compute > compute_slack:
         yield Caveat(
             "above-peak",
@@ -111,29 +121,31 @@ def rate_warnings(result: Result, device: Device) -> Iterator[Caveat]:
         )
     # Up to one cache of bytes may never reach DRAM within the timed span.
     beyond_cache = (result.bytes or 0) - (device.cache_bytes or 0)
-    if roof.peak_bytes_per_s and beyond_cache / result.median_s > memory_slack * roof.peak_bytes_per_s:
+    outruns_dram = roof.peak_bytes_per_s and beyond_cache / result.median_s > memory_slack * roof.peak_bytes_per_s
+    if outruns_dram or (not is_cpu(device.id) and (roof.memory or 0) > _FASTEST_L2):
         yield Caveat(
             "above-peak", "DRAM cannot move bytes this fast. Check bytes=, and that the call touches them all."
         )
 
 
-def card_warnings(card: CardState | None, device: Device) -> Iterator[Caveat]:
+def card_warnings(card: CardState | None, roof: Roofline, device: Device) -> Iterator[Caveat]:
+    """Flags heat, a far lower clock and other programs' work. A power cap alone is how cards run under load."""
     if card is None:
         return
-    expected_mhz = device.peaks.vector_clock_mhz if device.peaks else None
-    lowest = card.sm_clock_range_mhz[0] / expected_mhz if card.sm_clock_range_mhz and expected_mhz else None
-    # A power cap is often named while the clock is at its rated value, and the clock can fall with no reason named.
-    if (card.throttle_reasons and (lowest is None or lowest < 0.98)) or (lowest is not None and lowest < 0.85):
+    expected_mhz = roof.clock_mhz or (device.peaks.vector_clock_mhz if device.peaks else None)
+    is_far_below = card.sm_clock_range_mhz and expected_mhz and card.sm_clock_range_mhz[0] < _LEAST_CLOCK * expected_mhz
+    if is_far_below or set(card.throttle_reasons) - {POWER_CAP}:
         cause = ", ".join(card.throttle_reasons) or "no reason given"
+        what = "ran over 15% below the clock that its peak assumes" if is_far_below else "was holding its clock down"
         yield Caveat(
             "throttled",
-            f"The card ran below the clock that its peaks assume ({cause}). Use --lock-clocks to hold a clock that "
-            "it can keep; `gpubench clocks` shows its state.",
+            f"The card {what} ({cause}). Use --lock-clocks to hold a clock that it can keep; "
+            "`gpubench clocks` shows its state.",
         )
-    if card.other_processes:
+    if card.busy:
         yield Caveat(
             "gpu-busy",
-            "Another process is on this card, and may slow it. Stop that, or choose a free card with --device.",
+            "Another program is working on this card, and may slow it. Stop that, or choose a free card with --device.",
         )
 
 

@@ -14,11 +14,13 @@ from ..suite.dtypes import precision_of
 _TOLERANCES = {
     "fp64": 1e-9,
     "fp32": 1e-4,
+    "tf32x3": 1e-4,
     "tf32": 1e-2,
     "fp16": 1e-2,
     "bf16": 4e-2,
     "int8": 6e-2,
     "fp8": 0.25,
+    "mxfp8": 0.25,
     "fp4": 0.5,
 }
 _CHUNK = 1 << 22  # elements at a time, so that a large output needs no large temporaries

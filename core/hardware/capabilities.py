@@ -116,7 +116,7 @@ PROBES: dict[str, Callable[[str], str]] = {
     "profiler": _tried("profiled_kernel", "Leave any other profiler, or use --timer graph."),
     "nvidia-smi": _nvidia_smi,
     "sanitizer": _sanitizer,
-    "free-card": _tried("free_card", "Stop them (nvidia-smi lists them), or choose another card with --device."),
+    "free-card": _tried("free_card", "Stop it (nvidia-smi may list it), or choose another card with --device."),
 }
 
 

@@ -3,12 +3,14 @@
 import functools
 from typing import Any
 
+from ..results.records import POWER_CAP
+
 SM_CLOCK, MEMORY_CLOCK = 1, 2  # values of nvmlClockType_t
 
 _REASONS = {
     0x1: "idle",
     0x2: "application clocks",
-    0x4: "power cap",
+    0x4: POWER_CAP,
     0x8: "hardware slowdown",
     0x10: "sync boost",
     0x20: "software thermal",
@@ -53,6 +55,11 @@ def read(uuid: str, function: str, *arguments: object) -> Any:
     """The answer of pynvml's `function(handle, *arguments)`."""
     device = handle(uuid)
     return None if device is None else _call(function, device, *arguments)
+
+
+def driver_version() -> str | None:
+    version: str | None = _call("nvmlSystemGetDriverVersion")
+    return version
 
 
 def uuid_at(pci_bus_id: str) -> str | None:

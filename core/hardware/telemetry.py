@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from statistics import median
 
 import psutil
@@ -11,6 +12,7 @@ from . import nvml
 
 _IDLE = 0x1
 _READ_EVERY_S = 0.1
+_MEASURED_WITHIN = 0.01
 _PROCESSES_EVERY_S = 1.0  # listing them takes milliseconds
 _LEAST_LOAD_WINDOW_S = 0.25  # the kernel counts in steps of 10 ms
 
@@ -38,11 +40,13 @@ class CardWatch:
         self._read_at = time.monotonic()
         return memory_mhz
 
-    def state(self) -> CardState:
+    def state(self, measured_mhz: Sequence[float] = ()) -> CardState:
+        """Sums the readings up. Clocks that were measured on the device take the place of NVML's, which may be old."""
         memory_mhz, others = self._read(), other_processes(self._uuid)
+        clocks = [self._as_reported(mhz) for mhz in measured_mhz] or self._clocks
         return CardState(
-            sm_clock_mhz=median(self._clocks) if self._clocks else None,
-            sm_clock_range_mhz=(min(self._clocks), max(self._clocks)) if self._clocks else None,
+            sm_clock_mhz=median(clocks) if clocks else None,
+            sm_clock_range_mhz=(min(clocks), max(clocks)) if clocks else None,
             memory_clock_mhz=memory_mhz,
             throttle_reasons=nvml.reason_names(self._reasons),
             power_w=read_watts(self._uuid),
@@ -50,15 +54,21 @@ class CardWatch:
             other_processes=others and max(0, others - self._companions),
         )
 
+    def _as_reported(self, mhz: float) -> float:
+        """Gives NVML's exact figure where the measurement bears it out."""
+        nearest = min(self._clocks, key=lambda reported: abs(reported - mhz), default=0.0)
+        return nearest if abs(nearest - mhz) <= _MEASURED_WITHIN * mhz else round(mhz)
+
 
 def read_watts(uuid: str) -> float | None:
     milliwatts = nvml.read(uuid, "nvmlDeviceGetPowerUsage")
     return None if milliwatts is None else milliwatts / 1e3
 
 
-def read_joules(uuid: str) -> float | None:
-    millijoules = nvml.read(uuid, "nvmlDeviceGetTotalEnergyConsumption")
-    return None if millijoules is None else millijoules / 1e3
+def read_utilization(uuid: str) -> float | None:
+    """Reads the share of NVML's latest period during which any process ran a kernel."""
+    rates = nvml.read(uuid, "nvmlDeviceGetUtilizationRates")
+    return None if rates is None else rates.gpu / 100
 
 
 _listed: dict[str, tuple[float, int | None]] = {}

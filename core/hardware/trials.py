@@ -2,12 +2,15 @@
 
 import torch
 
+from ..timing.backend import open_backend
 from ..timing.capture import capture
-from ..timing.profiler import profile_calls
+from ..timing.profiler import record
 from ..timing.stopwatch import spin
 from .capabilities import Lacking
 from .devices import cuda_device
 from .telemetry import other_processes
+
+_SESSIONS = 4
 
 
 def triton_launch(device: str) -> str:
@@ -40,25 +43,28 @@ def fp8_product(device: str) -> str:
 
 def graph_replay(device: str) -> str:
     counter = torch.zeros(1, device=device).add_(1)
-    with torch.cuda.stream(torch.cuda.Stream(device)):
+    with torch.cuda.device(device):
         graph = capture(lambda: counter + 1)
-        if graph is None:
+        if not graph.nodes:
             raise Lacking("the captured graph is empty")
         graph.replay()
-    torch.cuda.synchronize(device)
+        torch.cuda.synchronize()
     return "a graph was captured and replayed"
 
 
 def profiled_kernel(device: str) -> str:
+    """Opens several sessions, since CUPTI's faults show only from the second on."""
     with torch.cuda.device(device):
-        if [len(timeline) for timeline in profile_calls(lambda: spin(1000), lambda: None, 1)] != [1]:
-            raise Lacking("it missed a kernel")
-    return "it saw a kernel"
+        for _ in range(_SESSIONS):
+            if [len(part) for part in record(lambda _session: spin(1000), lambda found: found.parts)] != [1]:
+                raise Lacking("it missed a kernel")
+    return f"it saw a kernel in each of {_SESSIONS} sessions"
 
 
 def free_card(device: str) -> str:
-    torch.zeros(1, device=device)  # a context of our own, which the count expects
+    backend = open_backend(device)
+    with backend.selected():
+        if backend.is_busy(thorough=True):
+            raise Lacking("another program is working on the card")
     others = other_processes(cuda_device(device).uuid)
-    if others:
-        raise Lacking(f"other processes on the card: {others}")
-    return "unknown: the driver lists no processes here" if others is None else "no other process is on the card"
+    return "no sign of another program's work" + (f"; idle processes on the card: {others}" if others else "")

@@ -12,6 +12,7 @@ DEFAULT_BUDGET_S = 1.0
 
 Status = Literal["ok", "skipped", "wrong", "error", "crashed", "timeout"]
 FAILED: tuple[Status, ...] = ("wrong", "error", "crashed", "timeout")
+POWER_CAP = "power cap"  # the one throttle reason that a healthy card gives
 Params = dict[str, Any]
 
 
@@ -105,6 +106,7 @@ class Roofline(Struct, kw_only=True):
     peak_flops_per_s: float | None = None
     peak_bytes_per_s: float | None = None
     unit: Literal["tensor", "vector"] | None = None
+    clock_mhz: float | None = None  # the SM clock that the compute peak assumes
     in_cache: bool = False  # warm and small enough to stay in the cache, so DRAM sets no limit
 
 
@@ -122,7 +124,8 @@ class CardState(Struct, kw_only=True):
     throttle_reasons: list[str] = []
     power_w: float | None = None
     temperature_c: float | None = None
-    other_processes: int | None = None
+    other_processes: int | None = None  # that have a context on the card, working or not
+    busy: bool | None = None  # another program showed signs of work
 
 
 class Sustained(Struct, kw_only=True):
@@ -173,6 +176,7 @@ class Result(Struct, kw_only=True):
     ci_s: tuple[float, float] | None = None
     host_s: float | None = None
     floor_s: float | None = None
+    tick_s: float | None = None  # the smallest step of a sample
     calls_per_sample: int | None = None
     flops: float | None = None
     bytes: float | None = None

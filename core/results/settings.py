@@ -17,6 +17,10 @@ def uses_profiler(timer: str) -> bool:
     return timer.endswith("kernel")
 
 
+def uses_graph(timer: str) -> bool:
+    return timer.startswith("graph")
+
+
 def check_timers(timers: Iterable[str]) -> None:
     for timer in timers:
         if timer not in TIMERS:

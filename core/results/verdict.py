@@ -1,8 +1,11 @@
-"""One line of `selftest`."""
+"""What `selftest` finds: its checks, and the experiments of `--full`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
+
+Readings = dict[str, Any]
+ExperimentOutcome = Literal["pass", "fail", "unknown", "measured"]  # the last has nothing to pass or fail
 
 
 class Verdict(Struct, kw_only=True):
@@ -13,3 +16,12 @@ class Verdict(Struct, kw_only=True):
     measured: float | None = None
     do_bench: float | None = None  # what stock Triton reads for the same call
     message: str | None = None
+
+
+class Experiment(Struct, kw_only=True):
+    name: str
+    question: str
+    outcome: ExperimentOutcome
+    meaning: str  # for gpubench's numbers on this card
+    seconds: float  # with the start of its process
+    readings: Readings | None = None  # null if it could not be run

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .kernel_facts import KernelFacts
-from .records import Caveat, Device, Result, Run, is_cpu
+from .records import POWER_CAP, Caveat, Device, Result, Run, is_cpu
 from .text import counted, duration, params_text, significant, size
 
 UNKNOWN = "-"
@@ -148,6 +148,9 @@ def details(result: Result, breakdown: bool) -> list[str]:
         if sustained.card and sustained.card.sm_clock_mhz:
             parts.append(f"{sustained.card.sm_clock_mhz:.0f} MHz")
         lines.append(f"sustained for {sustained.seconds:g} s, warm: {', '.join(parts)}")
+    codes = {warning.code for warning in result.warnings}
+    if (card := result.card) and card.sm_clock_mhz and POWER_CAP in card.throttle_reasons and "throttled" not in codes:
+        lines.append(f"Timed at {card.sm_clock_mhz:.0f} MHz under the power cap, as is normal under load.")
     roof = result.roofline
     if result.headroom and (breakdown or roof.compute or roof.memory):
         lines.append(result.headroom)
@@ -224,6 +227,11 @@ def legend(results: list[Result]) -> list[str]:
         lines.append('"same?": the intervals overlap, but are too wide to tell.')
     if any(result.script and result.speedup for result in results):
         lines.append("A script's lines are timed one after another, so drift can pass for a speed-up.")
+    if idle := max(
+        (row.card.other_processes or 0 for row in results if row.card and row.card.busy is False), default=0
+    ):
+        who = "Another process has" if idle == 1 else f"{idle} other processes have"
+        lines.append(f"{who} a context on the card, with no sign of work.")
     sources = {result.work_source for result in results}
     lines += [text for source, text in _WORK_SOURCES.items() if source in sources]
     return lines

@@ -4,7 +4,7 @@ import bdb
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -32,6 +32,7 @@ class DeviceLost(Exception):
 class Attempts:
     backend: Backend
     listener: Listener
+    failed: set[tuple[str, str]] = field(default_factory=set)  # provider and timer of rows that are not tried again
 
     @contextlib.contextmanager
     def of(self, doing: str, rows: list[Result], definition: str | None) -> Iterator[None]:
@@ -47,6 +48,7 @@ class Attempts:
             status, message = outcome_of(error, definition, usable)
             self.listener.error(error, status)
             for row in rows:
+                self.failed.add((row.provider, row.timer))
                 self.listener.result(replace(row, status=status, message=message))
             rows.clear()
             if not usable:

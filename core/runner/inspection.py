@@ -9,7 +9,7 @@ import torch
 from ..analysis.warnings import OTHER_CARD
 from ..timing.streams import StreamWatcher, watching_switches
 from ..work.arithmetic import ArithmeticWatcher
-from ..work.observe import Watcher, observe
+from ..work.observe import Watcher, observe_if_possible
 from ..work.resources import ResourceWatcher
 from .provider import Provider
 
@@ -22,12 +22,7 @@ def inspect_call(provider: Provider, run: Callable[[], Any], *watchers: Watcher)
         torch.cuda.reset_peak_memory_stats()
         allocated = _allocated("current")
     with watching_switches(streams.on_switch) if streams else contextlib.nullcontext():
-        try:
-            returned = observe(run, arithmetic, resources, *filter(None, [streams]), *watchers)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # some code does not run while watched; if the error is its own, it comes again
-            returned = run()
+        returned = observe_if_possible(run, arithmetic, resources, *filter(None, [streams]), *watchers)
     case = provider.case
     provider.arithmetic = arithmetic.conclusion((case.args, dict(case.kwargs or {})))
     if case.precision:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -14,6 +15,8 @@ from ..checks.trial import Trial
 from ..results.records import Caveat
 from ..suite.case import Case
 from ..suite.skipping import Skipped
+from ..work.arithmetic import ArithmeticWatcher
+from ..work.observe import observe_if_possible
 from .failures import describe_error
 from .provider import Provider
 
@@ -74,14 +77,17 @@ class Judge:
         case, reference = provider.case, provider.case.reference
         assert reference is not None
         if self._reference is None or self._reference[0] is not case:
-            run = provider.seeded(provider.bound(reference))
+            run, arithmetic = provider.seeded(provider.bound(reference)), ArithmeticWatcher()
 
-            def produce() -> Outcome:
+            def produce(run: Callable[[], Any] = run) -> Outcome:
                 return Trial(reference, case).outcome(run, lenient=True)
 
             self._reference = None  # frees the last one's output first
             try:
-                self._reference = case, _Standard("the reference", produce(), produce=produce)
+                outcome = produce(lambda: observe_if_possible(run, arithmetic))
+                # An exact provider is not wrong because the reference rounds, as cuDNN's convolutions do by default.
+                tolerance = tolerance_of(arithmetic.products)
+                self._reference = case, _Standard("the reference", outcome, tolerance, produce)
             except torch.OutOfMemoryError:
                 self._reference = case, "the reference ran out of memory. Use a smaller size"
             except (Exception, Skipped) as error:

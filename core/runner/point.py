@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ..results.records import Result, Settings
-from ..results.settings import uses_profiler
+from ..results.settings import uses_graph, uses_profiler
 from ..results.text import params_text
 from ..suite.benchmark import Point
 from ..suite.skipping import measured_device
@@ -16,7 +16,7 @@ from ..timing.sampling import Series, sample
 from ..work.observe import Watcher
 from .attempts import Attempts, Listener
 from .counting import share_work
-from .flags import apply_flags, flags_restored
+from .flags import flags_restored
 from .provider import Provider
 from .setting_up import SetUp
 from .timing_rows import Sampler, time_providers
@@ -44,48 +44,52 @@ def measure_point(
     def sample_here(_rows: Sequence[Result], all_series: Sequence[Series]) -> None:
         sample(all_series, settings, backend.least_warmup_s, point.seed)
 
-    set_up = SetUp(point, blank, settings, Attempts(backend, listener), failed)
-    with _providers(set_up, backend) as providers:
-        if settings.mode == "time":
-            for provider in providers:
-                provider.rows = [row for row in provider.rows if hooks.is_due(row.timer)]
-        if settings.mode in ("time", "check"):
-            _vet(providers, Vetting(settings, hooks.watchers, hooks.counts_work))
-        for provider in providers if settings.mode == "once" else []:
-            _launch_once(provider, backend)
-        if settings.mode != "time":
-            results: Iterator[Result] = (row for provider in providers for row in provider.rows)
-        else:
-            timers = sorted(
-                dict.fromkeys(row.timer for provider in providers for row in provider.rows), key=uses_profiler
-            )
-            results = (
-                row
-                for timer in timers
-                for row in time_providers(providers, timer, settings, backend, hooks.sampler or sample_here)
-            )
-        for result in results:
-            listener.result(result)
+    set_up = SetUp(point, blank, settings, Attempts(backend, listener, set(failed)))
+
+    def measure_on_stream(for_graphs: bool) -> bool:
+        """Gives the rows whose timers need this stream, and tells whether any are left for the other."""
+        with _providers(set_up, backend, for_graphs) as providers:
+            due = [row for provider in providers for row in provider.rows if hooks.is_due(row.timer)]
+            for provider in providers if settings.mode == "time" else []:
+                provider.rows = [
+                    row for row in provider.rows if hooks.is_due(row.timer) and uses_graph(row.timer) == for_graphs
+                ]
+            for result in _results(providers, settings, backend, hooks, hooks.sampler or sample_here):
+                listener.result(result)
+            return settings.mode == "time" and any(uses_graph(row.timer) != for_graphs for row in due)
+
+    # A backward pass runs on the stream of its forward pass, so graphs need a set-up on the stream that is captured.
+    # The other timers keep one on the default stream, and read the same whether graphs are asked for or not.
+    asked = [timer for timer in set_up.timers(None) if hooks.is_due(timer)]
+    only_graphs = settings.mode == "time" and settings.timers and asked and all(map(uses_graph, asked))
+    if only_graphs or measure_on_stream(for_graphs=False):
+        measure_on_stream(for_graphs=True)
     return set_up.offered
 
 
 @contextlib.contextmanager
-def _providers(set_up: SetUp, backend: Backend) -> Iterator[list[Provider]]:
-    """Set up on the device and the stream on which they are then timed."""
+def _providers(set_up: SetUp, backend: Backend, for_graphs: bool) -> Iterator[list[Provider]]:
+    """Sets the providers up on the device and the stream on which they are then timed."""
     with contextlib.ExitStack() as stack:
         stack.callback(measured_device.reset, measured_device.set(backend.device))
-        stack.enter_context(backend.selected(set_up.settings.timers))
-        flags = stack.enter_context(flags_restored())
-        providers = set_up.providers()
-        timers = [row.timer for provider in providers for row in provider.rows]
-        if backend.needs_own_stream(timers):  # a case asked for a graph, which only its set-up could tell
-            lost = set(set_up.offered) - {provider.name for provider in providers}
-            set_up.failed = [*set_up.failed, *((name, backend.timer_for(None)) for name in lost)]
-            del providers
-            apply_flags(flags)
-            stack.enter_context(backend.selected(timers))
-            providers = set_up.providers()
-        yield providers
+        stack.enter_context(backend.selected(for_graphs))
+        stack.enter_context(flags_restored())
+        yield set_up.providers()
+
+
+def _results(
+    providers: list[Provider], settings: Settings, backend: Backend, hooks: Hooks, sampler: Sampler
+) -> Iterator[Result]:
+    if settings.mode in ("time", "check"):
+        _vet(providers, Vetting(settings, hooks.watchers, hooks.counts_work))
+    for provider in providers if settings.mode == "once" else []:
+        _launch_once(provider, backend)
+    rows = [row for provider in providers for row in provider.rows]
+    if settings.mode != "time":
+        yield from rows
+        return
+    for timer in sorted(dict.fromkeys(row.timer for row in rows), key=uses_profiler):
+        yield from time_providers(providers, timer, settings, backend, sampler)
 
 
 def _vet(providers: list[Provider], vetting: Vetting) -> None:
@@ -105,5 +109,7 @@ def _launch_once(provider: Provider, backend: Backend) -> None:
                 for name in ("gpubench", f"{row.benchmark} {params_text(row.params)} {provider.name}"):
                     torch.cuda.nvtx.range_push(name)
                     ranges.callback(torch.cuda.nvtx.range_pop)
+                    # ncu applies a pushed range to one thread, and autograd launches from its own.
+                    ranges.callback(torch.cuda.nvtx.range_end, torch.cuda.nvtx.range_start(name))
             provider.run()
             backend.synchronize()

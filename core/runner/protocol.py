@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..hardware.capabilities import Finding
 from ..results.records import Device, Params, Result, Settings, point_key
-from ..results.verdict import Verdict
+from ..results.verdict import Readings, Verdict
 from ..suite.discovery import SourceFile
 
 
@@ -117,6 +117,16 @@ class SelfTest(Struct, tag=True):
     """Answered by Trials."""
 
 
+class RunExperiment(Struct, tag=True):
+    """Answered by Observed."""
+
+    name: str
+
+
+class Observed(Struct, tag=True):
+    readings: Readings
+
+
 class Found(Struct, tag=True):
     finding: Finding
 
@@ -154,6 +164,7 @@ class Finished(Struct, tag=True):
 class Done(Struct, tag=True):
     providers: list[str] = []  # all that the set-up offered, chosen or not
     device_lost: bool = False  # the worker must be replaced, and the point is not over
+    worn: bool = False  # the point is over, and the next had better have a new worker
 
 
 class Refusal(Struct, tag=True):
@@ -163,5 +174,5 @@ class Refusal(Struct, tag=True):
     exit_status: int
 
 
-Request = Load | Describe | Measure | RunScript | Take | Release | ListModules | Probe | SelfTest
-Reply = Plan | Description | Step | Finished | Done | Lending | Taken | Modules | Found | Trials | Refusal
+Request = Load | Describe | Measure | RunScript | Take | Release | ListModules | Probe | SelfTest | RunExperiment
+Reply = Plan | Description | Step | Finished | Done | Lending | Taken | Modules | Found | Trials | Observed | Refusal

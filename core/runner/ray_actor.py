@@ -114,4 +114,7 @@ class Keeper:
                 points_file=settings.points_file and here(settings.points_file),
             ),
         )
-        return LocalPool(load, self._printed.append, order.sudo, order.force, {"PYTHONPATH": os.pathsep.join(folders)})
+        variables = {"PYTHONPATH": os.pathsep.join(folders)}
+        if cards := ray.get_gpu_ids():  # Ray can be told not to hide the node's other cards
+            variables["CUDA_VISIBLE_DEVICES"] = str(cards[0])
+        return LocalPool(load, self._printed.append, order.sudo, order.force, variables)

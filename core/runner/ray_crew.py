@@ -208,12 +208,24 @@ class Crew:
                 self._survey()
             member.node, member.device = answer.node, f"{self._names.get(answer.node, answer.node)}/{answer.card}"
             member.state, member.call = "opening", member.actor.open.remote()
+        elif member.state == "opening" and (twin := self._on_the_same_card(answer)):
+            advice = "Give each node its own cards, with CUDA_VISIBLE_DEVICES where Ray starts."
+            self._refused(member, DeviceError(f"{member.device} and {twin.device} are one card. {advice}"))
         elif member.state == "opening":
             member.state, member.stale, self._plan = "free", False, self._plan or answer.plan
             self._introduce(member.device, answer)
         else:
             self._finish(member, answer.results, answer.offered)
             member.state = "free"
+
+    def _on_the_same_card(self, answer: Answer) -> _Member | None:
+        """Finds a worker that has this card already, since each would spoil the other's times."""
+        assert answer.description
+        card = answer.description.device
+        if card.uuid is None or "MIG" in card.name.split():  # slices share their card's UUID
+            return None
+        working = self._in("free", "busy")
+        return next((other for other in working if self._descriptions[other.device].device.uuid == card.uuid), None)
 
     def _introduce(self, device: str, answer: Answer) -> None:
         assert answer.description

@@ -14,13 +14,13 @@ from ..results.text import duration
 from ..results.verdict import Verdict
 from ..suite.case import Case
 from ..timing.backend import Backend
+from ..timing.cuda import CudaBackend
 from ..timing.stopwatch import spin
 from .measure import measure
 
 _LENGTHS_S = (2e-6, 10e-6, 100e-6, 1e-3)
 _TOLERANCE = 0.02
-# What a timer may add to the cycles spun, beyond its floor: a real kernel takes a microsecond or so to start and end.
-_OVERHEAD_S = {"event": 3e-6, "graph": 2e-6, "kernel": 1.5e-6, "graph-kernel": 1.5e-6, "wall": 2e-6}
+_BUSY_WAIT_OVERHEAD_S = 2e-6  # of calling it, and of its last look at the clock
 _LEAST_SHARE = 0.3  # of a peak, for a large copy or matmul
 _measure = functools.partial(measure, budget=0.2, check=False)
 
@@ -28,19 +28,25 @@ _measure = functools.partial(measure, budget=0.2, check=False)
 def run_selftest(backend: Backend) -> list[Verdict]:
     if backend.device == "cpu":
         waits = {length_s: functools.partial(_busy_wait, length_s) for length_s in _LENGTHS_S[1:]}
-        return [_known_length(run, length_s, "wall", "warm", "cpu", None) for length_s, run in waits.items()]
-    with backend.selected([]):
+        return [
+            _known_length(run, length_s, "wall", "warm", "cpu", None, _BUSY_WAIT_OVERHEAD_S)
+            for length_s, run in waits.items()
+        ]
+    assert isinstance(backend, CudaBackend)
+    with backend.selected():
         return sorted(_on_card(backend), key=lambda verdict: verdict.unit == "share")
 
 
-def _on_card(backend: Backend) -> Iterator[Verdict]:
+def _on_card(backend: CudaBackend) -> Iterator[Verdict]:
     yield from _peaks(backend)
     cycles_per_s = _clock(backend)
     kernels = {length_s: functools.partial(spin, round(length_s * cycles_per_s)) for length_s in _LENGTHS_S}
     stock = {length_s: _do_bench(run) for length_s, run in kernels.items()}
+    # A kernel that does work takes longer to start than an empty one: allow as much again as that one adds to a pair.
+    start_s = backend.stopwatch.floor_s - backend.stopwatch.empty_pair_s
     for timer in sorted(("event", "graph", "kernel", "graph-kernel"), key=uses_profiler):
         for cache, (length_s, run) in itertools.product(CACHE_MODES, kernels.items()):
-            yield _known_length(run, length_s, timer, cache, backend.device, stock[length_s])
+            yield _known_length(run, length_s, timer, cache, backend.device, stock[length_s], start_s)
         yield _flush(timer, backend)
 
 
@@ -59,19 +65,20 @@ def _clock(backend: Backend) -> float:
 
 
 def _known_length(
-    run: Callable[[], Any], length_s: float, timer: str, cache: str, device: str, stock_s: float | None
+    run: Callable[[], Any], length_s: float, timer: str, cache: str, device: str, stock_s: float | None, start_s: float
 ) -> Verdict:
     (result,) = _measure(run, timer=timer, cache=cache, device=device)
     verdict = Verdict(
         check=f"{timer}, {cache}", outcome="fail", expected=length_s, measured=result.median_s, do_bench=stock_s
     )
-    most_s = length_s * (1 + _TOLERANCE) + (result.floor_s or 0) + _OVERHEAD_S[timer]
+    least_s = length_s * (1 - _TOLERANCE) - (result.tick_s or 0)
+    most_s = length_s * (1 + _TOLERANCE) + (result.tick_s or 0) + (result.floor_s or 0) + start_s
     if result.median_s is None:
         verdict.message = result.message
-    elif length_s * (1 - _TOLERANCE) <= result.median_s <= most_s:
+    elif least_s <= result.median_s <= most_s:
         verdict.outcome = "pass"
     else:
-        verdict.message = f"allowed: {duration(length_s * (1 - _TOLERANCE))} to {duration(most_s)}{_doubts(result)}"
+        verdict.message = f"allowed: {duration(least_s)} to {duration(most_s)}{_doubts(result)}"
     return verdict
 
 
@@ -91,6 +98,8 @@ def _flush(timer: str, backend: Backend) -> Verdict:
         verdict.message = flushed.message or warm.message or evicted.message
     elif warm.median_s > 0.9 * evicted.median_s:
         verdict.outcome, verdict.message = "unknown", "a warm read is no faster than a cold one, so this shows nothing"
+    elif evicted.median_s - warm.median_s < 3.5 * (evicted.tick_s or 0):  # a tick would then be 30% of the gap
+        verdict.outcome, verdict.message = "unknown", "this timer's tick is too coarse to tell a warm read from a cold"
     elif flushed.cache == "cold" and flushed.median_s - warm.median_s >= 0.7 * (evicted.median_s - warm.median_s):
         verdict.outcome = "pass"
     else:

@@ -1,6 +1,5 @@
 """Calls a point's set-up, once or once for each provider."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -24,7 +23,6 @@ class SetUp:
     blank: Result  # the point's identity
     settings: Settings
     attempts: Attempts
-    failed: Collection[tuple[str, str]]  # provider and timer of rows that an earlier try has settled
     offered: list[str] = field(default_factory=list)
 
     def providers(self) -> list[Provider]:
@@ -73,11 +71,12 @@ class SetUp:
             definition,
             self.attempts,
             rows,
-            self._timers(case)[0],
+            self.timers(case)[0],
             self.point.seed,
         )
 
-    def _timers(self, case: Case | None) -> list[str]:
+    def timers(self, case: Case | None) -> list[str]:
+        """Gives the timers of a case's rows, or with None those that are known before any set-up."""
         wanted: list[str | None] = [*self.settings.timers] or [case.timer if case else None]
         if (self.settings.breakdown or self.settings.trace) and not any(uses_profiler(name or "") for name in wanted):
             wanted.append("kernel")  # only the profiler sees kernels
@@ -85,9 +84,10 @@ class SetUp:
         return timers if self.settings.mode == "time" else timers[:1]
 
     def _rows(self, provider: str, index: int, count: int, case: Case | None) -> list[Result]:
-        backend, timers = self.attempts.backend, self._timers(case)
+        backend, timers = self.attempts.backend, self.timers(case)
         cache = self.settings.cache or (case.cache if case else None) or backend.default_cache
         row = replace(
             self.blank, provider=provider, provider_index=index, cache=cache, point_results=count * len(timers)
         )
-        return [replace(row, timer=timer, warnings=[]) for timer in timers if (provider, timer) not in self.failed]
+        wanted = [timer for timer in timers if (provider, timer) not in self.attempts.failed]
+        return [replace(row, timer=timer, warnings=[]) for timer in wanted]

@@ -116,6 +116,8 @@ class Station:
             self.stop()
         else:
             self.answer, self.offered = reply, reply.providers if isinstance(reply, say.Done) else []
+            if isinstance(reply, say.Done) and reply.worn:
+                self.stop(gently=True)
 
     def _revive(self) -> None:
         if self._process is None:

@@ -54,10 +54,13 @@ def time_providers(
     if timed:
         sampler([entry.row for entry, _ in timed], [series for _, series in timed])
     timed = [(entry, series) for entry, series in timed if entry.is_alive]
-    for entry, _ in timed:  # at once, while the card is still as it was under load
-        entry.row.card = entry.watch.state() if entry.watch else None
+    for entry, series in timed:  # at once, while the card is still as it was under load
+        entry.row.card = entry.watch.state(series.timer.clocks_mhz) if entry.watch else None
         entry.row.host_load = backend.host_load.read()
+    busy = backend.is_busy() if timed else None
     for entry, series in timed:
+        if entry.row.card:
+            entry.row.card.busy = busy
         apply_flags(entry.provider.flags)  # the CPU's roof goes by the number of threads
         device = backend.describe()
         _complete(entry, series, settings, device)
@@ -94,6 +97,7 @@ def _complete(entry: _Entry, series: Series, settings: Settings, device: Device)
     row.median_s = median(row.samples_s)
     row.ci_s = median_interval(row.samples_s, timer.tick_s)
     row.host_s, row.floor_s, row.calls_per_sample = timer.host_s, timer.floor_s, timer.calls_per_sample
+    row.tick_s = timer.tick_s
     row.precision = provider.arithmetic.precision
     row.flags = flag_changes(provider.flags)
     row.roofline = roofline(row, provider.arithmetic, device)
@@ -101,13 +105,14 @@ def _complete(entry: _Entry, series: Series, settings: Settings, device: Device)
         row.kernels = kernel_shares(timer.timelines)
         row.timeline = typical(timer.timelines) if settings.trace else None
     saw_work = provider.saw_gpu_work or SIDE_STREAM in row.warnings
-    row.warnings += warnings_for(row, Evidence(timer.tick_s, settings.ci, timer.synchronizes, saw_work), device)
+    evidence = Evidence(timer.tick_s, settings.ci, timer.synchronizes, saw_work, timer.empty_s or 0.0)
+    row.warnings += warnings_for(row, evidence, device)
 
 
 def _sustain(entry: _Entry, seconds: float, backend: Backend, device: Device) -> None:
     row = entry.row
     row.sustained = sustain(entry.provider.call, max(row.median_s or 0, row.host_s or 0), seconds, backend)
-    for warning in card_warnings(row.sustained.card, device):
+    for warning in card_warnings(row.sustained.card, row.roofline, device):
         if all(warning.code != other.code for other in row.warnings):
             warning.message = f"Under sustained load only. {warning.message}"
             row.warnings.append(warning)

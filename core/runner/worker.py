@@ -29,7 +29,8 @@ from ..results.records import Result, Settings, Status
 from ..results.settings import uses_profiler
 from ..suite.skipping import measured_device
 from ..timing.backend import Backend, open_backend
-from ..timing.sampling import Series
+from ..timing.profiler import loses_many_records
+from ..timing.sampling import CLOCK_EVERY_S, Series
 from ..timing.timer import SamplesVoid
 from . import protocol as say
 from .attempts import DeviceLost
@@ -75,6 +76,8 @@ class Worker:
                 from .selftest import run_selftest
 
                 return say.Trials(run_selftest(self._backend()))
+            case say.RunExperiment():
+                return self._run_experiment(request.name)
         raise AssertionError(request)
 
     def step(self, step: say.Step) -> None:
@@ -141,7 +144,8 @@ class Worker:
             with using(settings.inputs, backend.device) as inputs:
                 self._origins = [self._catalog.enter(planned.file), inputs.origins]
                 point = self._catalog.points[planned.key]
-                return say.Done(measure_point(point, blank, settings, backend, self, request.failed, hooks))
+                offered = measure_point(point, blank, settings, backend, self, request.failed, hooks)
+                return say.Done(offered, worn=loses_many_records())
         except DeviceLost:
             return say.Done(device_lost=True)
         finally:
@@ -157,6 +161,7 @@ class Worker:
             series, taken = all_series[request.index], say.Taken()
             with series.guard():
                 try:
+                    series.read_clock(if_older_s=CLOCK_EVERY_S)
                     if request.rewarm:
                         series.timer.rewarm()
                     samples = series.timer.take(request.count)
@@ -168,6 +173,17 @@ class Worker:
         assert isinstance(request, say.Release)
         for series, samples in zip(all_series, request.samples, strict=True):
             series.samples = samples
+
+    def _run_experiment(self, name: str) -> say.Observed:
+        from ..experiments import readings
+
+        backend = self._backend()
+        self.step(say.Step("running the experiment"))  # under the run's own time limit
+        try:
+            with backend.selected():
+                return say.Observed(getattr(readings, name.replace("-", "_"))(backend))
+        except Exception as error:
+            raise GpubenchError(describe_error(error)) from error
 
     def _run_script(self, request: say.RunScript) -> say.Plan | say.Done:
         from ..testing.recording import Recording

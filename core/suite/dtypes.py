@@ -15,7 +15,7 @@ _FULL_NAMES = {
     "long": "int64",
 }
 _PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
-PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int8", "fp4")
+PRECISIONS = ("fp64", "fp32", "tf32x3", "tf32", "fp16", "bf16", "fp8", "mxfp8", "int8", "fp4")
 
 
 def full_name(text: str) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..checks.sanitizer import count_errors, run_sanitized
+from ..checks.sanitizer import count_errors, run_sanitized, why_unattached
 from ..errors import UsageError
 
 _INSIDE = "GPUBENCH_UNDER_SANITIZER"
@@ -27,6 +27,8 @@ def cuda_memcheck(**target_kwargs: Any) -> Callable[[Callable[..., Any]], Callab
             node = kwargs["request"].node
             command = [sys.executable, "-m", "pytest", "-q", f"{node.path}::{node.nodeid.partition('::')[2]}"]
             status, output = run_sanitized(command, "memcheck", {_INSIDE: "1"})
+            if cause := why_unattached(output):
+                raise AssertionError(f"nothing was checked, since {cause}")
             errors = count_errors(output)
             if errors != 0 or status:
                 verdict = "gave no summary, so nothing was checked" if errors is None else f"found {errors} errors"

@@ -7,6 +7,7 @@ from types import ModuleType
 from msgspec.structs import replace
 
 from ..errors import UsageError
+from ..results.settings import uses_graph
 from ..runner.attempts import outcome_of
 from ..suite.loader import package_of
 from . import sitting
@@ -21,7 +22,7 @@ def run_script(recording: Recording, alone: bool) -> None:
     wants_help = not {"-h", "--help"}.isdisjoint(recording.settings.script_args)
     redirect()
     recording.back_in_script()
-    with sitting.replaced_by(recording), backend.selected(recording.settings.timers):
+    with sitting.replaced_by(recording), backend.selected(any(map(uses_graph, recording.settings.timers))):
         try:
             _execute(recording)
             if not recording.met_any and not wants_help:

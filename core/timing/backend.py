@@ -50,12 +50,16 @@ class Backend(ABC):
     def queue_timed(self, work: Callable[[], Any]) -> Callable[[], float]:
         """Starts `work`, and gives a function that waits for it and returns its seconds."""
 
-    def selected(self, timers: list[str]) -> AbstractContextManager[Any]:
-        """Makes current the device, and the stream on which these timers need the set-up to have run."""
+    def selected(self, for_graphs: bool = False) -> AbstractContextManager[Any]:
+        """Makes current the device, and the stream on which a set-up must run if graphs are to be captured of it."""
         return nullcontext()
 
-    def needs_own_stream(self, timers: list[str]) -> bool:
-        return False
+    def is_busy(self, thorough: bool = False) -> bool | None:
+        """Tells whether another program is working on the device, or None where that is not looked for.
+
+        `thorough` looks for every sign, and not only on a suspicion.
+        """
+        return None
 
     def wake(self) -> None:  # noqa: B027 (most devices need nothing)
         """Brings an idle device up to its working clocks."""

@@ -1,6 +1,16 @@
-"""Capturing a CUDA graph, and leaving CUDA usable when that fails."""
+"""Capturing a CUDA graph that holds all of a call's work and all of its memory, and leaving CUDA usable if that fails.
+
+Three things go wrong with a plain `torch.cuda.graph`:
+
+- Work on the legacy default stream, where an extension's `<<<grid, block>>>` and every new thread launch, neither joins
+  nor breaks a capture on one of PyTorch's streams. It is left out in silence. On a blocking stream it is an error.
+- The graphs of one stream share a cuBLAS workspace, and from torch 2.14 the end of any of them frees it
+  (pytorch#193402).
+- `CUDAGraph.replay` of a graph that draws random numbers first launches two fills, which are no work of the call's.
+"""
 
 import contextlib
+import functools
 import gc
 import warnings
 from collections.abc import Callable
@@ -9,6 +19,7 @@ from typing import Any
 import torch
 
 from ..errors import GpubenchError
+from . import driver
 
 
 class NotCapturable(GpubenchError):
@@ -16,33 +27,80 @@ class NotCapturable(GpubenchError):
 
 
 class EmptyGraph(NotCapturable):
-    pass
+    def __init__(self) -> None:
+        super().__init__("the captured CUDA graph is empty: the call launches nothing on the current stream.")
 
 
-def capture(work: Callable[[], Any]) -> torch.cuda.CUDAGraph | None:
-    """Captures on the current stream. Gives None if `work` queued nothing there."""
-    graph = torch.cuda.CUDAGraph()
-    pool = torch.cuda.graph_pool_handle()
+class Graph:
+    """A captured graph, ready to be replayed."""
+
+    def __init__(self, graph: torch.cuda.CUDAGraph):
+        self._graph = graph  # owns the executable and the memory pool
+        self.nodes, self.kernels = driver.count_nodes(graph.raw_cuda_graph())
+        graph.instantiate()
+        self._executable = graph.raw_cuda_graph_exec()
+
+    def replay(self) -> None:
+        """Launches the graph and nothing else, so each replay draws the same random numbers."""
+        driver.launch_graph(self._executable)
+
+
+def capture_stream() -> torch.cuda.Stream:
+    """Gives the blocking stream on which the current device's graphs are captured."""
+    return _capture_stream_of(torch.cuda.current_device())
+
+
+@functools.cache
+def _capture_stream_of(_device: int) -> torch.cuda.Stream:
+    return driver.new_stream(blocking=True)
+
+
+def capture(work: Callable[[], Any]) -> Graph:
+    """Captures what `work` launches, which may be nothing. Raises NotCapturable."""
     torch.cuda.synchronize()
     collecting = gc.isenabled()
     gc.disable()  # destroying another graph is forbidden during a capture
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            graph.capture_begin(pool)
+        with torch.cuda.stream(capture_stream()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch warns of each empty graph
+            # So that a product allocates a new workspace, in this graph's own pool, and no later graph takes it over.
+            _capture_nothing()
+            torch.cuda.empty_cache()  # nothing else frees the pools of dead graphs in time
             try:
-                work()
+                return Graph(_captured(work))
             finally:
-                _end(graph, pool)
+                _capture_nothing()
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _capture_nothing() -> None:
+    """Makes PyTorch let go of this stream's cuBLAS workspace, and takes its generator out of a failed capture.
+
+    `_cuda_clearCublasWorkspaces` would free those of every stream, which the user's own graphs still use.
+    """
+    with contextlib.suppress(RuntimeError):  # if the device is lost, the caller's error says so
+        empty = torch.cuda.CUDAGraph(keep_graph=True)
+        empty.capture_begin()
+        empty.capture_end()
+        empty.reset()
+
+
+def _captured(work: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    graph, pool = torch.cuda.CUDAGraph(keep_graph=True), torch.cuda.graph_pool_handle()
+    try:
+        graph.capture_begin(pool)
+        try:
+            work()
+        finally:
+            _end(graph, pool)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
         first = error.__context__ if isinstance(error, _Invalidated) and error.__context__ else error
         raise NotCapturable(_reason(first)).with_traceback(first.__traceback__) from None
-    finally:
-        if collecting:
-            gc.enable()
-    return None if any("Graph is empty" in str(warning.message) for warning in caught) else graph
+    return graph
 
 
 class _Invalidated(Exception):
@@ -55,20 +113,24 @@ def _end(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
         return
     except RuntimeError as error:
         message = str(error)
-    # After a failed capture_end, the allocator still serves the graph's pool and the generator expects a capture.
+    # After a failed capture_end, the allocator still serves the graph's pool.
     device = torch.cuda.current_device()
     with contextlib.suppress(RuntimeError):
         torch._C._cuda_endAllocateToPool(device, pool)
         torch._C._cuda_releasePool(device, pool)
-    with contextlib.suppress(RuntimeError):
-        empty = torch.cuda.CUDAGraph()
-        empty.capture_begin()
-        empty.capture_end()
     raise _Invalidated(message)
 
 
 def _reason(error: BaseException) -> str:
-    said = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    said = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
     if "legacy stream" in said or "default stream" in said:
-        said += ". It uses the default stream, as a backward pass does if its forward pass ran outside the set-up"
-    return f"the call cannot be captured in a CUDA graph: {said.rstrip('.')}. Use --timer event."
+        said = (
+            "it launches work on the default stream, which the graph would leave out. An extension that is given no "
+            "stream does so, as do a new thread and a backward pass whose forward pass ran outside the set-up"
+        )
+    elif "previous error during capture" in said:
+        said = (
+            "something that raised no error here broke the capture, such as a launch on the default stream "
+            "from another thread or from an extension"
+        )
+    return f"the call cannot be captured in a CUDA graph: {said}. Use --timer event."

@@ -16,9 +16,11 @@ from ..hardware.peaks import device_peaks
 from ..results.records import Device
 from ..results.settings import uses_profiler
 from .backend import Backend
+from .capture import capture_stream
+from .contention import Contention
 from .event import EventTimer
-from .flush import make_flush
-from .graph import GraphTimer
+from .flush import CarveOut, make_flush
+from .graph import GraphTimer, measure_graph_floor
 from .kernel import KernelTimer
 from .stopwatch import Stopwatch, spin
 from .timer import Call, Timer
@@ -43,14 +45,19 @@ class CudaBackend(Backend):
         self.uuid = self._facts.uuid
         self._clock_hz = torch.cuda.get_device_properties(index).clock_rate * 1e3
         self._flush: Callable[[], Any] | None = None
+        self._contention = Contention(self._facts.uuid)
 
     @functools.cached_property
     def stopwatch(self) -> Stopwatch:
         return Stopwatch(self._clock_hz)
 
     @functools.cached_property
-    def _capture_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self._index)
+    def _graph_floor_s(self) -> float:
+        return measure_graph_floor(self.stopwatch)
+
+    @functools.cached_property
+    def _carve_out(self) -> CarveOut:
+        return CarveOut(self._facts.l2_bytes or 0)
 
     def describe(self) -> Device:
         facts = self._facts
@@ -79,9 +86,12 @@ class CudaBackend(Backend):
             return WallTimer(call, flush, self.synchronize)
         if uses_profiler(name):
             return KernelTimer(call, flush, self.stopwatch, graph=name == "graph-kernel")
-        return {"event": EventTimer, "graph": GraphTimer}[name](call, flush, self.stopwatch)
+        if name == "graph":
+            return GraphTimer(call, flush, self.stopwatch, self._graph_floor_s)
+        return EventTimer(call, flush, self.stopwatch)
 
     def flush(self) -> Callable[[], Any]:
+        self._carve_out.check()
         self._flush = self._flush or make_flush(self.device, self._facts.l2_bytes)
         return self._flush
 
@@ -101,18 +111,21 @@ class CudaBackend(Backend):
 
         return seconds
 
-    def needs_own_stream(self, timers: list[str]) -> bool:
-        # The default stream cannot be captured. It is kept otherwise, as many extensions launch on no other.
-        on_default = torch.cuda.current_stream(self._index) == torch.cuda.default_stream(self._index)
-        return on_default and any(timer.startswith("graph") for timer in timers)
-
     @contextlib.contextmanager
-    def selected(self, timers: list[str]) -> Iterator[None]:
+    def selected(self, for_graphs: bool = False) -> Iterator[None]:
         with torch.cuda.device(self._index):
             self.synchronize()
-            stream = self._capture_stream if self.needs_own_stream(timers) else torch.cuda.current_stream()
-            with torch.cuda.stream(stream):
+            # The default stream cannot be captured. It is kept otherwise, as many extensions launch on no other.
+            stream = torch.cuda.current_stream()
+            if for_graphs:
+                stream = capture_stream()
+            elif stream == capture_stream():  # a script runs there as a whole if any timer needs graphs
+                stream = torch.cuda.default_stream()
+            with torch.cuda.stream(stream), self._carve_out.restored():
                 yield
+
+    def is_busy(self, thorough: bool = False) -> bool:
+        return self._contention.is_busy(self.stopwatch, thorough)
 
     def wake(self) -> None:
         """Spins until a fixed number of cycles takes a fixed time, which means that the clock has stopped rising."""
@@ -120,8 +133,9 @@ class CudaBackend(Backend):
             return
         began, previous_s = time.monotonic(), float("inf")
         while (elapsed_s := time.monotonic() - began) < _MOST_WAKE_S:
-            for _ in range(20 if self._flush else 0):  # the memory clock follows memory traffic
-                self.flush()()
+            if self._flush:  # the memory clock follows memory traffic
+                for _ in range(20):
+                    self._flush()
             spin_s = self.stopwatch.time(lambda: spin(int(_WAKE_STEP_S * self._clock_hz)), 1e-4).device_s
             if elapsed_s + spin_s >= _LEAST_WAKE_S and spin_s > 0.995 * previous_s:
                 break

@@ -14,12 +14,23 @@ _RECENT = 16
 _MANY_MISSES = 3  # among so many attempts
 
 
-class EventTimer(Timer):
+class SpinClockTimer(Timer):
+    """A timer that reads the clock with its stopwatch, between samples."""
+
     def __init__(self, call: Call, flush: Callable[[], Any] | None, stopwatch: Stopwatch):
         super().__init__(call, flush)
-        self._stopwatch = stopwatch
+        self.stopwatch = stopwatch
+
+    def read_clock(self) -> None:
+        if mhz := self.stopwatch.read_clock():
+            self.clocks_mhz.append(mhz)
+
+
+class EventTimer(SpinClockTimer):
+    def __init__(self, call: Call, flush: Callable[[], Any] | None, stopwatch: Stopwatch):
+        super().__init__(call, flush, stopwatch)
         self.tick_s = stopwatch.tick_s
-        self.floor_s = stopwatch.floor_s
+        self.floor_s, self.empty_s = stopwatch.floor_s, stopwatch.empty_pair_s
         self.prepare()
         self._ungated_host_s = stopwatch.time(call.run, 0).host_s
         self._gated = True
@@ -35,6 +46,13 @@ class EventTimer(Timer):
                 raise SamplesVoid
             samples.append(sample)
         return samples
+
+    def probe(self, count: int) -> list[float]:
+        """Takes samples for a caller outside the sampling loop, which has no earlier ones to throw away."""
+        try:
+            return self.take(count)
+        except SamplesVoid:  # the gate is given up only once
+            return self.take(count)
 
     def _gated_sample(self) -> float | None:
         """None, and no gate from then on, if none can hold the call."""
@@ -55,7 +73,7 @@ class EventTimer(Timer):
 
     def _attempt(self, gate_s: float) -> bool:
         self.prepare()
-        self._reading = self._stopwatch.time(self.call.run, gate_s)
+        self._reading = self.stopwatch.time(self.call.run, gate_s)
         held = self._reading.held
         if held:
             self.host_times.append(self._reading.host_s)
@@ -72,7 +90,7 @@ class EventTimer(Timer):
     def _ungated_sample(self) -> float:
         self.prepare()
         # Not a gate, but the flush must be over, or the wait for it would count as the call's host time.
-        self._stopwatch.time(lambda: None, 0)
-        reading = self._stopwatch.time(self.call.run, 0)
+        self.stopwatch.time(lambda: None, 0)
+        reading = self.stopwatch.time(self.call.run, 0)
         self.host_times.append(reading.host_s)
         return reading.device_s

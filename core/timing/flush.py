@@ -1,23 +1,53 @@
 """Emptying a cache."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ..results.text import size
+from . import driver
 from .backend import NotCold
+
+_MOST_DEFAULT_CARVE_OUT = 0.25  # of L2. Drivers set 3/16 aside unasked, which holds nothing until code uses it
 
 
 def make_flush(device: str, cache_bytes: int | None) -> Callable[[], Any]:
     """Reads twice the cache's size. A write would leave dirty lines, to be written back during the timed call."""
     if not cache_bytes:
-        raise NotCold("the size of the cache is unknown")
+        raise NotCold("the size of the cache is unknown. Use another device")
     try:
         with torch.inference_mode(False):
             buffer = torch.empty(2 * cache_bytes // 4, dtype=torch.float32, device=device)
             buffer.fill_(1)  # pages never written may all be one page
             total = buffer.new_empty(())
     except torch.OutOfMemoryError:
-        raise NotCold(f"there is no room for the flush buffer of {size(2 * cache_bytes)}") from None
+        raise NotCold(f"there is no room for the flush buffer of {size(2 * cache_bytes)}. Free some memory") from None
     return lambda: torch.sum(buffer, 0, out=total)
+
+
+class CarveOut:
+    """The part of the current card's L2 that is set aside for persisting accesses, which no flush can evict."""
+
+    def __init__(self, l2_bytes: int):
+        self._most_by_default = _MOST_DEFAULT_CARVE_OUT * l2_bytes
+        self._at_first = driver.persisting_l2_bytes()
+
+    def check(self) -> None:
+        """Raises NotCold if code in this process has asked for one."""
+        found = driver.persisting_l2_bytes()
+        was_changed = found not in (0, self._at_first) and self._at_first <= self._most_by_default
+        if was_changed or found > self._most_by_default:
+            raise NotCold(
+                f"{size(found)} of L2 is set aside for persisting accesses, which no flush evicts. "
+                "Leave cudaLimitPersistingL2CacheSize alone for a cold time"
+            )
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Undoes what a point sets aside, so that the next has the whole cache."""
+        before = driver.persisting_l2_bytes()
+        yield
+        if driver.persisting_l2_bytes() != before:
+            driver.set_persisting_l2_bytes(before)

@@ -2,25 +2,25 @@
 
 import math
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
-import torch
-
-from .capture import EmptyGraph, NotCapturable, capture
-from .event import EventTimer
-from .stopwatch import Stopwatch
-from .timer import Call, Timer
+from .capture import EmptyGraph, Graph, NotCapturable, capture
+from .event import EventTimer, SpinClockTimer
+from .stopwatch import Stopwatch, empty_kernel
+from .timer import Call
 
 _REPLAY_S = 1e-3  # long enough to drown the event pair
-_MOST_CALLS = 256
+_LEAST_CALLS, _MOST_CALLS = 16, 256
+_COARSEST_TICK_S = 50e-9  # of one call's time
 _MOST_CAPTURE_S = 20e-3  # of host time
+_FLOOR_NODES = 64
 
 
-def capture_one_call(call: Call, eager: EventTimer) -> torch.cuda.CUDAGraph:
-    if call.prepare:
-        call.prepare()
+def capture_calls(work: Callable[[], Any], eager: EventTimer) -> Graph:
+    """Captures `work`, which makes the call that `eager` times, and blames a failure on its wait if it has one."""
     try:
-        graph = capture(call.run)  # even if no gate held it: it may only have overfilled the launch queue
+        return capture(work)  # even if no gate held the call: it may only have overfilled the launch queue
     except NotCapturable as error:
         if eager.synchronizes:
             error.args = (
@@ -28,34 +28,45 @@ def capture_one_call(call: Call, eager: EventTimer) -> torch.cuda.CUDAGraph:
                 "(.item(), a copy to the host, or a shape that depends on values). Use --timer event.",
             )
         raise
-    if graph is None:
-        raise EmptyGraph("the captured CUDA graph is empty: the call launches nothing on the current stream.")
-    return graph
 
 
-class GraphTimer(Timer):
+def measure_graph_floor(stopwatch: Stopwatch) -> float:
+    """Measures what each further empty kernel adds to a replay."""
+
+    def launch() -> None:
+        for _ in range(_FLOOR_NODES):
+            empty_kernel()
+
+    graph = capture(launch)
+    replay_s = median(EventTimer(Call(graph.replay), None, stopwatch).probe(5))
+    return max(0.0, replay_s - stopwatch.floor_s) / (_FLOOR_NODES - 1)
+
+
+class GraphTimer(SpinClockTimer):
     """A flush or a reset has to be inside the graph, before each call. Each sample then takes off the replay of a
     second graph that holds only those. Unlike rotating through copies of the inputs, this is cold for closures too.
+
+    What a call leaves dirty in L2 is written back during the next flush, and so counts as the call's. Both cold graphs
+    end with a flush, so that every call pays for its own writes, however many calls there are and whatever ran before.
     """
 
-    def __init__(self, call: Call, flush: Callable[[], Any] | None, stopwatch: Stopwatch):
-        super().__init__(call, flush)
+    def __init__(self, call: Call, flush: Callable[[], Any] | None, stopwatch: Stopwatch, floor_s: float):
+        super().__init__(call, flush, stopwatch)
         eager = EventTimer(call, flush, stopwatch)
-        capture_one_call(call, eager)  # beside a flush, a call that queues nothing would go unnoticed
-        call_s = min(eager.take(2))
+        call_s = max(min(eager.probe(2)) - stopwatch.floor_s, 1e-6)
         self.host_times = eager.host_times
-        untimed_s = stopwatch.time(self.prepare, 0).device_s if flush or call.prepare else 0.0
-        affordable = min(_MOST_CALLS, _MOST_CAPTURE_S / max(self.host_s or 0.0, 1e-9))
-        wanted = _REPLAY_S / max(call_s - stopwatch.floor_s + untimed_s, 1e-6)
-        self.calls_per_sample = math.ceil(min(max(affordable, 16), wanted))
+        self.calls_per_sample = self._count_calls(call_s)
         self.tick_s = stopwatch.tick_s / self.calls_per_sample
+        self.floor_s = floor_s
 
-        whole = self._repeated(self.prepare, call.run)
-        untimed = self._repeated(self.prepare) if flush or call.prepare else None
-        assert whole is not None
+        whole = capture_calls(lambda: self._repeat(self.prepare, call.run), eager)
+        untimed = capture(lambda: self._repeat(self.prepare)) if flush or call.prepare else None
+        if whole.nodes == (untimed.nodes if untimed else 0):
+            raise EmptyGraph
+        if flush:
+            flush()  # writes back what the eager calls left
         self._whole = EventTimer(Call(whole.replay), None, stopwatch)
-        self._untimed = EventTimer(Call(untimed.replay), None, stopwatch) if untimed else None
-        self.floor_s = 0.0 if untimed else stopwatch.floor_s / self.calls_per_sample
+        self._untimed = EventTimer(Call(untimed.replay), None, stopwatch) if untimed and untimed.nodes else None
 
     def take(self, count: int) -> list[float]:
         samples = []
@@ -66,13 +77,22 @@ class GraphTimer(Timer):
         return samples
 
     def rewarm(self) -> None:
-        if self.flush is None:
+        if self.flush:
+            self.flush()  # or this provider's replay would write back what another one left
+        else:
             self._whole.rewarm()
 
-    def _repeated(self, *steps: Callable[[], Any]) -> torch.cuda.CUDAGraph | None:
-        def work() -> None:
-            for _ in range(self.calls_per_sample):
-                for step in steps:
-                    step()
+    def _count_calls(self, call_s: float) -> int:
+        least = max(_LEAST_CALLS, math.ceil(self.stopwatch.tick_s / _COARSEST_TICK_S))
+        # A flush may take a hundred times as long as the call, so cold calls are few, and as many for each provider.
+        affordable = 0.0 if self.flush else min(_MOST_CALLS, _MOST_CAPTURE_S / max(self.host_s or 0.0, 1e-9))
+        if self.call.prepare and not self.flush:
+            affordable = min(affordable, _REPLAY_S / (call_s + self.stopwatch.time(self.prepare, 0).device_s))
+        return math.ceil(min(max(affordable, least), _REPLAY_S / call_s))
 
-        return capture(work)
+    def _repeat(self, *steps: Callable[[], Any]) -> None:
+        for _ in range(self.calls_per_sample):
+            for step in steps:
+                step()
+        if self.flush:
+            self.flush()

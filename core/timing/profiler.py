@@ -1,95 +1,165 @@
-"""What ran on the card for each call, from PyTorch's profiler."""
+"""A session of PyTorch's profiler that checks itself, and divides the card's activities by marks in device order.
 
-import bisect
+The CUPTI that torch ships has two faults that would otherwise become wrong times:
+
+- It loses the first kernel records of a session, and one more with each session of the process (pytorch#192021). So a
+  session begins with empty kernels, of which one must survive, and their number grows with the loss.
+- A graph's kernels carry wrong correlation ids, and some launches leave no host record. So work is not found through
+  its launch. It belongs to the part between two marks in which it ran, whatever thread or stream it came from.
+
+Marks and padding are spin kernels, told from the user's own by two streams that nothing else uses.
+"""
+
+import functools
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._C._autograd import DeviceType, _profiler_enabled
 from torch.autograd import profiler
 
+from ..analysis.session import DeviceRecord, HostRecord, PaddingLost, SessionFault, divide
 from ..errors import DeviceError
 from ..results.records import Activity
-from .stopwatch import spin
+from . import driver
+from .stopwatch import empty_kernel, spin
 
-_SCOPE = "gpubench timed call"
-_GUARD_S = 30e-6  # scopes and launches are stamped by different clocks, which may be microseconds apart
+Found = TypeVar("Found")
+_SPARE_PADDING = 32
+_GROWTH, _TRIES = 8, 4
+_MOST_LOST = 1000  # by then a new process is cheaper than the padding
+_CLOCK_CYCLES = 100_000
+_CLOCK_SPINS = 2  # at each end; the shorter counts, since another process can only lengthen one
+_LEAST_REST_S = 1e-3
 _OTHER_TIMER = "Use --timer graph, which needs no profiler."
+_WAITS = ("Context Sync", "Stream Sync", "Event Sync", "Stream Wait Event")  # listed as on the card, but no work
+
+_lost = 0  # leading records, in the latest sound session of this process
 
 
-def profile_calls(run: Callable[[], Any], prepare: Callable[[], Any], count: int) -> list[list[Activity]]:
-    """Work belongs to the call during which it was launched, by any thread and on any stream.
+class Recording(NamedTuple):
+    """What a sound session saw on the card."""
 
-    Calls whose records the profiler lost are left out.
+    parts: list[list[Activity]]  # one more than there were calls of `mark`
+    clocks_mhz: tuple[float, float]  # the SM clock before and after
+    empty_kernel_s: float
+
+
+class Session:
+    """Profiles the current device inside a `with` block. The options are those of `torch.autograd.profiler.profile`."""
+
+    def __init__(self, growth: int = 1, **options: Any):
+        """`growth` multiplies the padding, for a session that follows one whose padding was all lost."""
+        self._padding = (_lost + _SPARE_PADDING) * growth
+        self._options = options
+        self._marks = 0
+
+    def __enter__(self) -> "Session":
+        self._device = torch.cuda.current_device()
+        self._padding_stream, self._mark_stream = _own_streams(self._device)
+        torch.cuda.synchronize()
+        self.profile = start_profiler(**self._options)
+        began = time.perf_counter()
+        try:
+            self._pad(self._padding)
+            self._padded_s = time.perf_counter() - began
+            self.mark()
+        except BaseException:
+            self.profile.__exit__(None, None, None)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        try:
+            if error is None:
+                self.mark()
+                self._pad(0)
+                # The card's clock may lead the host's, and records dated after the end are dropped too.
+                time.sleep(max(_LEAST_REST_S, self._padded_s))
+        finally:
+            self.profile.__exit__(None, None, None)
+
+    def mark(self) -> None:
+        """Waits for all work so far, and begins a new part."""
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(self._mark_stream):
+            empty_kernel()
+        self._mark_stream.synchronize()
+        self._marks += 1
+
+    def recording(self) -> Recording:
+        """Checks the closed session against what must be in it. Raises SessionFault."""
+        global _lost
+        on_card, on_host = records_of(self.profile)
+        found = divide(on_card, on_host, self._device, self._marks, _CLOCK_SPINS)
+        _lost = self._padding - len(found.padding_s)
+        empty_s = median(found.padding_s)
+        before, after = (_CLOCK_CYCLES / max(min(spins) - empty_s, 1e-9) / 1e6 for spins in found.spins_s)
+        return Recording(found.parts, (before, after), empty_s)
+
+    def _pad(self, count: int) -> None:
+        with torch.cuda.stream(self._padding_stream):
+            for _ in range(count):
+                empty_kernel()
+            for _ in range(_CLOCK_SPINS):
+                spin(_CLOCK_CYCLES)
+        self._padding_stream.synchronize()
+
+
+def record(work: Callable[[Session], None], read: Callable[[Recording], Found], **options: Any) -> Found:
+    """Runs `work` in a session until one is sound, and gives what `read` makes of it. That may raise SessionFault too.
+
+    Raises DeviceError, with the cause, if none is.
     """
+    growth = 1
+    for _ in range(_TRIES):
+        with Session(growth, **options) as session:
+            work(session)
+        try:
+            return read(session.recording())
+        except SessionFault as fault:
+            cause = str(fault)
+            if isinstance(fault, PaddingLost):
+                growth *= _GROWTH
+    raise DeviceError(f"{_TRIES} profiler sessions in a row failed their check: {cause}. {_OTHER_TIMER}")
+
+
+def loses_many_records() -> bool:
+    """Tells whether this process has opened so many sessions that it had better be replaced."""
+    return _lost > _MOST_LOST
+
+
+def start_profiler(**options: Any) -> Any:
+    """Starts a bare profile, with no padding and no check. The caller must exit it."""
     if _profiler_enabled():
         raise DeviceError(f"the profiler is taken: torch.profiler is running in this process. {_OTHER_TIMER}")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs each start and stop
-    session = profiler.profile(use_device="cuda", use_kineto=True)
+    profile = profiler.profile(**{"use_cpu": False, **options}, use_device="cuda", use_kineto=True)
     try:
-        session.__enter__()
+        profile.__enter__()
     except (RuntimeError, AssertionError) as error:
         raise DeviceError(f"the profiler cannot start: {error}. {_OTHER_TIMER}") from error
-    try:
-        spin(1)  # shows that the profiler works, even if the call launches nothing
-        for _ in range(count):
-            prepare()
-            _pause()
-            with profiler.record_function(_SCOPE):
-                run()
-            _pause()
-    finally:
-        session.__exit__(None, None, None)
-    return _attributed(session.kineto_results.events() if session.kineto_results else [])
+    return profile
 
 
-def _pause() -> None:
-    torch.cuda.synchronize()
-    end = time.perf_counter() + 2 * _GUARD_S
-    while time.perf_counter() < end:
-        pass
-
-
-def _attributed(events: list[Any]) -> list[list[Activity]]:
-    on_card: dict[int, list[Any]] = {}
-    for event in events:
-        if event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
-            on_card.setdefault(event.correlation_id(), []).append(event)
-    if not on_card:
-        raise DeviceError(
-            "the profiler sees nothing on the card: CUPTI is missing, not permitted, or held by another tool "
-            f"(Proton, ncu, nsys). {_OTHER_TIMER}"
-        )
-    on_host = [event for event in events if event.device_type() == DeviceType.CPU]
-    guard_ns = int(_GUARD_S * 1e9)
-    scopes = sorted(
-        (event.start_ns() - guard_ns, event.end_ns() + guard_ns) for event in on_host if event.name() == _SCOPE
-    )
-    launched: list[list[Any]] = [[] for _ in scopes]
-    incomplete = set()
-    for event in on_host:
+def records_of(profile: Any) -> tuple[list[DeviceRecord], list[HostRecord]]:
+    """Gives a closed profile's activities on the cards, and its calls of CUDA on the host."""
+    on_card, on_host = [], []
+    for event in profile.kineto_results.events() if profile.kineto_results else []:
         name = event.name()
-        # Operators have correlation numbers too, from another series.
-        if not name.startswith("cu") or "::" in name or event.is_user_annotation():
+        if event.is_user_annotation() or name in _WAITS:
             continue
-        call = bisect.bisect(scopes, (event.start_ns(),)) - 1
-        if call >= 0 and event.start_ns() <= scopes[call][1]:
-            if "LaunchKernel" in name and event.correlation_id() not in on_card:
-                incomplete.add(call)
-            launched[call] += on_card.get(event.correlation_id(), [])
-    return [_activities(found) for call, found in enumerate(launched) if call not in incomplete]
+        if event.device_type() == DeviceType.CUDA:
+            place = event.device_index(), event.device_resource_id()
+            on_card.append(DeviceRecord(name, *place, event.start_ns(), event.duration_ns(), event.correlation_id()))
+        elif name.startswith("cu") and "::" not in name:  # operators have correlation ids too, of another series
+            on_host.append(HostRecord(name, event.correlation_id()))
+    return on_card, on_host
 
 
-def _activities(events: list[Any]) -> list[Activity]:
-    events = sorted(set(events), key=lambda event: event.start_ns())
-    return [
-        Activity(
-            event.name(),
-            event.device_resource_id(),
-            (event.start_ns() - events[0].start_ns()) / 1e9,
-            event.duration_ns() / 1e9,
-        )
-        for event in events
-    ]
+@functools.cache
+def _own_streams(_device: int) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
+    return driver.new_stream(blocking=False), driver.new_stream(blocking=False)

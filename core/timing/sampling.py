@@ -1,6 +1,7 @@
 """The one sampling loop: warm up, take turns, and stop when the medians are known well enough."""
 
 import functools
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from ..analysis.intervals import BATCHES, half_width, median_interval
+from ..analysis.intervals import BATCHES, TICK_REACH, half_width, median_interval
 from ..results.records import DEFAULT_BUDGET_S, Settings
 from .timer import SamplesVoid, Timer
 
@@ -17,6 +18,8 @@ LEAST_SAMPLES = BATCHES
 _WARMUP_SHARE = 0.25  # of the budget, at most
 _SETTLED = 0.01
 _LONGEST_TURN_S = 0.05
+CLOCK_EVERY_S = 0.05  # power management acts after tens of milliseconds
+_CLOCK_MOVED = 1.02  # a healthy card wanders by a step or two of 15 MHz
 
 
 @dataclass(eq=False)
@@ -31,6 +34,7 @@ class Series:
     failed: bool = False
     _targets_met: int = 0  # in a row
     _next_check: int = LEAST_SAMPLES
+    _clock_read_at: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -45,14 +49,22 @@ class Series:
 
     def restart(self) -> None:
         self.samples.clear()
-        self._targets_met, self._next_check = 0, LEAST_SAMPLES
+        self.timer.discard()
+        self._targets_met, self._next_check, self._clock_read_at = 0, LEAST_SAMPLES, None
+
+    def read_clock(self, if_older_s: float) -> None:
+        """Reads the clock unless this series has a reading younger than that."""
+        if self._clock_read_at is None or time.perf_counter() - self._clock_read_at >= if_older_s:
+            self.timer.read_clock()
+            self._clock_read_at = time.perf_counter()
 
 
 def is_precise(samples: Sequence[float], tick_s: float, ci_percent: float) -> bool:
     interval = median_interval(samples, tick_s)
     centre = median(samples)
     # A tick is not exact in floating point, nor in the milliseconds that events give.
-    return interval is not None and half_width(centre, interval) <= max(centre * ci_percent / 100, tick_s * 1.05)
+    widest_s = max(centre * ci_percent / 100, TICK_REACH * tick_s * 1.01)
+    return interval is not None and half_width(centre, interval) <= widest_s
 
 
 def sample(
@@ -62,15 +74,23 @@ def sample(
     seed: int = 0,
     longest_turn_s: float = _LONGEST_TURN_S,
 ) -> None:
-    """Fills each series. One that is precise enough goes on while others do, so that all see the same drift."""
+    """Fills each series. One that is precise enough goes on while others do, so that all see the same drift.
+
+    If the clock moves, all start again at the new one. Once half a budget is spent, they go on to its end instead.
+    """
     shuffler = random.Random(seed)
     previous = None
     for previous in all_series:
         _turn(previous, lambda series: _warm_up(series, settings, least_warmup_s))
         previous.spent_s = 0.0
     while True:
-        running = [series for series in all_series if not series.failed and _may_go_on(series, settings)]
-        if not running or (settings.samples is None and all(series.converged for series in running)):
+        alive = [series for series in all_series if not series.failed]
+        moved = _clock_moved(alive)
+        if moved and all(series.spent_s < _budget_s(settings) / 2 for series in alive):
+            for series in alive:
+                series.restart()
+        running = [series for series in alive if _may_go_on(series, settings)]
+        if not running or (not moved and all(series.converged for series in running)):
             return
         shuffler.shuffle(running)
         for series in running:
@@ -81,6 +101,11 @@ def sample(
 
 def _budget_s(settings: Settings) -> float:
     return settings.budget_s or DEFAULT_BUDGET_S
+
+
+def _clock_moved(all_series: Sequence[Series]) -> bool:
+    clocks = [mhz for series in all_series for mhz in series.timer.clocks_mhz]
+    return bool(clocks) and max(clocks) > _CLOCK_MOVED * min(clocks)
 
 
 def _may_go_on(series: Series, settings: Settings) -> bool:
@@ -110,11 +135,15 @@ def _take(series: Series, settings: Settings, switched: bool, longest_turn_s: fl
         count = min(count, int(longest_s * taken / max(series.spent_s, 1e-9)))
     if settings.samples is not None:
         count = min(count, settings.samples - taken)
+    series.read_clock(if_older_s=math.inf)
     if switched:
         series.timer.rewarm()
+    had_converged = series.converged
     series.samples += series.timer.take(max(1, count))
     if settings.samples is None:
         series.check(settings.ci)
+    may_be_last = (series.converged and not had_converged) or not _may_go_on(series, settings)
+    series.read_clock(if_older_s=0 if may_be_last else CLOCK_EVERY_S)
 
 
 def _warm_up(series: Series, settings: Settings, least_s: float) -> None:

@@ -1,4 +1,4 @@
-"""A pair of CUDA events, and the gate that keeps the host's time out of it."""
+"""A pair of CUDA events, the gate that keeps the host's time out of it, and what the pair shows of the device."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-_KNOWN_TICKS_NS = (1024, 1000, 512, 500, 32)
+from ..analysis.tick import tick_of
+
+_GATE_S, _LONGEST_GATE_S = 1e-4, 1e-3  # for one launch of our own
+_SWEEP_SPINS, _SWEEP_CYCLES = 64, 256  # on average, between two lengths
+_CLOCK_SPIN_S, _CLOCK_SPIN_TICKS = 200e-6, 200  # at least, for a reading good to 0.5%
+_SAME_CLOCK = 0.01
+_CONFIRMING_SPINS = 5
+_OVERRUN = 1.5  # times the shortest of a few equal spins
 
 
 class Reading(NamedTuple):
@@ -21,17 +28,23 @@ def spin(cycles: int) -> None:
     torch.cuda._sleep(cycles)
 
 
+def empty_kernel() -> None:
+    """Launches a kernel that does nothing."""
+    spin(0)
+
+
 class Stopwatch:
-    """Of the current device."""
+    """Times work on the current device. It learns the device's tick and floor when it is made."""
 
     def __init__(self, clock_hz: float):
         self._clock_hz = clock_hz
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.last_used = -float("inf")
+        self.overruns = 0  # spins that took far longer than their cycles, as when another process has the card
+        self._latest_mhz = clock_hz / 1e6
         self.time(lambda: None, 1e-6)  # events and kernels are made at first use, which may synchronize
-        # Lengths that share no factor with any tick.
-        self.tick_s = tick_of([self.time(lambda n=n: spin(997 + 613 * n), 1e-4).device_s for n in range(16)])  # type: ignore[misc]
-        self.floor_s = 0.0
+        self.tick_s = self._measure_tick()
+        self.empty_pair_s = self.floor_s = 0.0
         self.measure_floor()
         self.last_used = -float("inf")
 
@@ -50,28 +63,57 @@ class Stopwatch:
         self.note_use()
         return Reading(self._start.elapsed_time(self._end) / 1e3, host_s, held)
 
+    def time_spin(self, cycles: int) -> Reading:
+        """Times a spin kernel behind a gate that holds, if any does."""
+        return self._gated(lambda: spin(cycles))
+
     def note_use(self) -> None:
         self.last_used = time.monotonic()
 
     def measure_floor(self) -> None:
-        readings: list[float] = []
-        gate_s = 1e-4
-        while len(readings) < 15:
-            reading = self.time(lambda: None, gate_s)
-            # Under CUDA_LAUNCH_BLOCKING or a debugger no gate ever holds.
-            if reading.held or gate_s > 1e-3:
-                readings.append(reading.device_s)
-            else:
-                gate_s *= 2
-        self.floor_s = median(readings)
+        """Reads a pair around nothing, and one around an empty kernel, which is the least that any call can read."""
+        self.empty_pair_s = median(self._gated(lambda: None).device_s for _ in range(7))
+        self.floor_s = median(self._gated(empty_kernel).device_s for _ in range(11))
+
+    def read_clock(self) -> float | None:
+        """Reads the SM clock in MHz from the time that a spin takes, since NVML's figure may be old.
+
+        A wait can only lengthen a spin, so a reading unlike the last one is the fastest of several.
+        """
+        readings = self.spin_clocks(1)
+        if readings and abs(readings[0] / self._latest_mhz - 1) > _SAME_CLOCK:
+            readings += self.spin_clocks(_CONFIRMING_SPINS)
+            self.overruns += count_overruns(readings)
+            self._latest_mhz = max(readings)
+        return max(readings, default=None)
+
+    def spin_clocks(self, count: int) -> list[float]:
+        """Gives the clock in MHz that each of `count` spins implies, less those that no gate held."""
+        cycles = int(max(_CLOCK_SPIN_S, _CLOCK_SPIN_TICKS * self.tick_s) * self._clock_hz)
+        readings = [self.time_spin(cycles) for _ in range(count)]
+        return [
+            cycles / (reading.device_s - self.floor_s) / 1e6
+            for reading in readings
+            if reading.held and reading.device_s > self.floor_s
+        ]
+
+    def _gated(self, launch: Callable[[], Any]) -> Reading:
+        gate_s = _GATE_S
+        # Under CUDA_LAUNCH_BLOCKING or a debugger no gate ever holds.
+        while not (reading := self.time(launch, gate_s)).held and gate_s < _LONGEST_GATE_S:
+            gate_s *= 2
+        return reading
+
+    def _measure_tick(self) -> float:
+        """Sweeps spins of slowly growing length, and a wider range if they all read the same."""
+        for cycles in (_SWEEP_CYCLES, 16 * _SWEEP_CYCLES):
+            # Unevenly spaced, so that the lengths have no step of their own.
+            lengths = [n * cycles + n * n * 37 % cycles for n in range(_SWEEP_SPINS)]
+            if tick_s := tick_of([self.time_spin(length).device_s for length in lengths]):
+                return tick_s
+        return lengths[-1] / self._clock_hz  # all that is known is that it is no finer
 
 
-def tick_of(readings: list[float]) -> float:
-    """The step of the event clock, which no query gives: 32 ns on some cards, and about 1 µs on others."""
-    for tick_ns in _KNOWN_TICKS_NS:
-        # The coarse clocks are read through the fine one, and may be a step of it off.
-        slack_ns = 40 if tick_ns > 32 else 1
-        offsets = [abs(reading * 1e9 - round(reading * 1e9 / tick_ns) * tick_ns) for reading in readings]
-        if sum(offset <= slack_ns for offset in offsets) >= 0.75 * len(readings):
-            return tick_ns / 1e9
-    return _KNOWN_TICKS_NS[-1] / 1e9
+def count_overruns(clocks_mhz: list[float]) -> int:
+    """Counts the spins, of a few taken together, that were held up."""
+    return sum(mhz * _OVERRUN < max(clocks_mhz) for mhz in clocks_mhz)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..work.observe import Launch, Watcher, tensors_in
+from .capture import capture_stream
 
 _LEFT_RUNNING_S = 40e-6  # far more than a wait for an idle device takes
 
@@ -17,7 +18,10 @@ class StreamWatcher(Watcher):
 
     def __init__(self) -> None:
         self._timed = torch.cuda.current_stream()
-        self.others: set[torch.cuda.Stream] = set()
+        default = torch.cuda.default_stream()
+        # Extensions and new threads launch on the default stream unseen, and a caller's own does not wait for it.
+        is_covered = self._timed == default or self._timed == capture_stream()
+        self.others: set[torch.cuda.Stream] = set() if is_covered else {default}
         self.saw_work = self.other_cards = False
 
     def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from ..hardware.telemetry import CardWatch, read_joules, read_watts
+from ..hardware.energy import EnergyMeter, read_joules
+from ..hardware.telemetry import CardWatch, read_watts
 from ..results.records import Sustained
 from .backend import Backend
 from .timer import Call
@@ -14,7 +15,6 @@ from .timer import Call
 _BATCH_S = 0.005
 _MOST_IN_BATCH = 500
 _POWER_WINDOW_S = 1.0  # over which the driver averages
-_ENERGY_STEP_S = 0.1  # how often it may update its counter
 
 
 def sustain(call: Call, call_s: float, seconds: float, backend: Backend) -> Sustained:
@@ -28,13 +28,11 @@ def sustain(call: Call, call_s: float, seconds: float, backend: Backend) -> Sust
 
     _keep_busy(call.prepare, batch, seconds / 2, backend)
     watch = CardWatch(uuid, backend.companions) if uuid else None
-    began, joules_before = time.perf_counter(), read_joules(uuid) if uuid else None
-    times = _keep_busy(call.prepare, batch, seconds / 2, backend)
-    elapsed_s, joules_after = time.perf_counter() - began, read_joules(uuid) if uuid else None
-    watts = None
-    if joules_before is not None and joules_after is not None and elapsed_s >= 5 * _ENERGY_STEP_S:
-        watts = (joules_after - joules_before) / elapsed_s
-    elif uuid and elapsed_s >= _POWER_WINDOW_S:
+    began = time.perf_counter()
+    with EnergyMeter(lambda: read_joules(uuid) if uuid else None, seconds / 2) as meter:
+        times = _keep_busy(call.prepare, batch, seconds / 2, backend)
+    elapsed_s, watts = time.perf_counter() - began, meter.watts
+    if watts is None and uuid and elapsed_s >= _POWER_WINDOW_S:
         watts = read_watts(uuid)
     return Sustained(
         seconds=seconds,

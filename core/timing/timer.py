@@ -1,6 +1,5 @@
 """What the sampling loop asks of a timer."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from statistics import median
@@ -20,7 +19,8 @@ class Timer(ABC):
     """Times one call that has already been compiled and tuned."""
 
     tick_s = 0.0  # the smallest step of a sample
-    floor_s: float | None = None  # what a sample of an empty call reads
+    floor_s: float | None = None  # what a sample reads for a call that does no work: on a card, an empty kernel
+    empty_s: float | None = None  # what it reads for a call that launches nothing, where that is not 0
     calls_per_sample = 1
     synchronizes = False
 
@@ -29,6 +29,7 @@ class Timer(ABC):
         self.call = call
         self.flush = flush
         self.host_times: list[float] = []
+        self.clocks_mhz: list[float] = []  # the SM clock, as read on the device beside the samples
 
     @abstractmethod
     def take(self, count: int) -> list[float]:
@@ -37,6 +38,13 @@ class Timer(ABC):
     @property
     def host_s(self) -> float | None:
         return median(self.host_times) if self.host_times else None
+
+    def read_clock(self) -> None:  # noqa: B027 (the CPU has none, and the profiler reads it in each session)
+        """Adds a reading to `clocks_mhz`."""
+
+    def discard(self) -> None:
+        """Forgets what belongs to the samples so far, which the caller has thrown away."""
+        self.clocks_mhz.clear()
 
     def rewarm(self) -> None:
         """Another provider has had a turn, and may have pushed this one's data out of the cache."""
@@ -50,9 +58,3 @@ class Timer(ABC):
             self.call.prepare()
         if self.flush:
             self.flush()
-
-    def run_on_host_clock(self) -> float:
-        run = self.call.run
-        began = time.perf_counter()
-        run()
-        return time.perf_counter() - began

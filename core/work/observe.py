@@ -36,6 +36,16 @@ def observe(run: Callable[[], Any], *watchers: Watcher) -> Any:
         return run()
 
 
+def observe_if_possible(run: Callable[[], Any], *watchers: Watcher) -> Any:
+    """Calls `run` again, unwatched, if it fails while watched, as some code does. An error of its own comes again."""
+    try:
+        return observe(run, *watchers)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return run()
+
+
 @functools.cache
 def _mode_class(dynamo_is_loaded: bool) -> Any:
     class Mode(TorchDispatchMode):

@@ -5,6 +5,7 @@ import sys
 import types
 
 import pytest
+from helpers import SIMGPU_RUN
 
 from gpubench.hardware import devices, nvml
 
@@ -47,7 +48,7 @@ def simulated(tmp_path):
     """Runs a command on two simulated cards of the test's own."""
 
     def run(*command, gpu="h100", options=()):
-        launcher = [os.environ["SIMGPU_RUN"], "--gpu", gpu, "--count", "2", "--state", tmp_path / "state", *options]
+        launcher = [SIMGPU_RUN, "--gpu", gpu, "--count", "2", "--state", tmp_path / "state", *options]
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "1"}
         return subprocess.run([*launcher, "--", *command], env=environment, capture_output=True, text=True, timeout=300)
 
