@@ -8,6 +8,8 @@ import torch
 from helpers import by_provider, codes, kernel_of
 
 import gpubench
+from gpubench.results.records import Settings
+from gpubench.runner.measure import measure_benchmark
 
 pytestmark = [pytest.mark.gpu, pytest.mark.quirks, pytest.mark.oldest]
 all_timers = pytest.mark.parametrize("timer", ["event", "graph", "kernel", "graph-kernel"])
@@ -127,7 +129,7 @@ def test_doctor_finds_a_working_card(project):
         row["name"]: row for row in json.loads(project.gpubench("doctor", "--format", "json").stdout)["capabilities"]
     }
     assert all(found[name]["ok"] for name in ("cuda", "triton", "tensor-descriptors", "graphs", "profiler")), found
-    assert not found["free-card"]["ok"] or not torch.cuda.is_initialized() or "unknown" in found["free-card"]["detail"]
+    assert found["free-card"]["ok"], "this process's context is idle"
 
 
 def test_selftest_passes(project):
@@ -135,6 +137,16 @@ def test_selftest_passes(project):
     checks = json.loads(done.stdout)["checks"]
     assert [check for check in checks if check["outcome"] == "fail"] == [] and done.returncode == 0
     assert len(checks) == 38 and checks[0]["do_bench"] > 0
+
+
+def test_once_has_ranges_that_cover_autograds_thread(monkeypatch):
+    ranges, open_in_backward = {}, []
+    monkeypatch.setattr(torch.cuda.nvtx, "range_start", lambda name: ranges.setdefault(name, name))
+    monkeypatch.setattr(torch.cuda.nvtx, "range_end", ranges.pop)
+    x = torch.ones(8, device="cuda", requires_grad=True)
+    x.register_hook(lambda grad: open_in_backward.extend(ranges))
+    measure_benchmark(gpubench.benchmark(lambda: lambda: x.sum().backward()), Settings(mode="once"))
+    assert "gpubench" in open_in_backward and not ranges
 
 
 def test_sanitize_reports_each_provider(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from helpers import busy_wait, by_provider, codes, kernel_of
 
 import gpubench
 from gpubench.timing.backend import NotCold, open_backend
+from gpubench.work.arithmetic import ArithmeticWatcher
 
 pytestmark = [pytest.mark.gpu, pytest.mark.quirks, pytest.mark.oldest]
 both_timers = pytest.mark.parametrize("timer", ["event", "graph"])
@@ -86,6 +88,26 @@ def test_failed_captures_say_why_and_leave_cuda_usable():
     assert torch.rand_like(x).is_cuda and torch.cuda.current_stream() == torch.cuda.default_stream()
 
 
+@pytest.mark.parametrize("timer", ["graph", "graph-kernel"])
+def test_work_from_a_joined_thread_is_whole_by_event_and_refused_by_a_graph(timer):
+    kernel, x = kernel_of(200e-6), torch.ones(8, device="cuda")
+
+    def in_a_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return x.neg(), pool.submit(kernel).result()
+
+    plain, _, eager, captured = gpubench.measure({"plain": kernel, "thread": in_a_thread}, timer=["event", timer])
+    assert eager.median_s > plain.median_s * 0.98
+    assert captured.status == "error" and "default stream" in captured.message
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="older versions capture only generators that are registered")
+def test_a_generator_of_the_calls_own_is_captured():
+    x, generator = torch.ones(8, device="cuda"), torch.Generator("cuda")
+    (row,) = gpubench.measure(lambda: x.uniform_(generator=generator), timer="graph", samples=1)
+    assert row.status == "ok", row.message
+
+
 def test_an_empty_graph_is_refused():
     (result,) = gpubench.measure(lambda: None, timer="graph")
     assert result.status == "error" and "empty" in result.message
@@ -131,6 +153,25 @@ def test_the_roof_is_that_of_the_arithmetic_used():
     assert all(row.roofline.compute < 1.1 for row in rows)
 
 
+def test_arithmetic_that_the_types_do_not_show():
+    if torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("needs TF32")
+    x, aten = torch.ones(2, 2, 16, 16, device="cuda"), torch.ops.aten
+    fp8, scale = x.to(torch.float8_e4m3fn), torch.empty(16, dtype=torch.float8_e8m0fnu)
+
+    def seen(operator, *args):
+        watcher = ArithmeticWatcher()
+        watcher.on_operator(operator.default, args, {}, None)
+        return watcher.conclusion(args).precision
+
+    assert [seen(aten._scaled_mm, fp8, fp8, each, each) for each in (scale, x[0, 0, 0])] == ["mxfp8", "fp8"]
+    assert seen(aten._cudnn_rnn, x, [x]) == seen(aten.convolution, x, x) == "tf32" and seen(aten.bmm, x, x) == "fp32"
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert seen(aten._cudnn_rnn, x, [x]) == "fp32"
+    (row,) = gpubench.measure(lambda: torch.nn.functional.scaled_dot_product_attention(x, x, x), samples=1)
+    assert row.precision == "tf32x3"
+
+
 def test_triton_kernels_are_tuned_first_and_have_their_own_roof(project):
     project.write(
         "bench.py",
@@ -151,13 +192,14 @@ def test_triton_kernels_are_tuned_first_and_have_their_own_roof(project):
             return gpubench.Case({
                 "tuned": lambda: tuned[(1,)](x, out, K=16, MODE="tf32"),
                 "ieee": lambda: square[(1,)](x, out, 16, 16, "ieee"),
+                "split": lambda: square[(1,)](x, out, 16, 16, "tf32x3"),
                 "huge": lambda: square[(1,)](x, out, 64, 512, "tf32", num_warps=16),
             }, flops=1e3, check=False)
         """,
     )
     rows = project.results("bench.py", "--timer", "graph", "--budget", "0.05")
-    assert [(row["status"], row["precision"]) for row in rows] == [("ok", "tf32"), ("ok", "fp32"), ("skipped", None)]
-    assert "does not fit" in rows[2]["message"]
+    assert [row["precision"] for row in rows] == ["tf32", "fp32", "tf32x3", None]
+    assert [row["status"] for row in rows] == ["ok"] * 3 + ["skipped"] and "does not fit" in rows[3]["message"]
 
 
 def test_out_of_memory_costs_one_point():
@@ -174,9 +216,8 @@ def test_cold_is_cold_and_warm_is_warm(timer):
     data = torch.empty(8_000_000, dtype=torch.uint8, device="cuda")
     case = gpubench.Case(simgpu_kernels.stream_read, (data,), bytes=data.nbytes)
     (cold,), (warm,) = (gpubench.measure(case, timer=timer, cache=cache) for cache in ("cold", "warm"))
-    overhead_s = {"event": 3e-6, "graph": 0.5e-6}[timer]
-    assert cold.median_s - overhead_s == pytest.approx(8e6 / 3017e9, rel=0.1)
-    assert warm.median_s - overhead_s == pytest.approx(8e6 / 3017e9 / 3, rel=0.1)
+    for row, true_s in ((cold, 8e6 / 3017e9), (warm, 8e6 / 3017e9 / 3)):
+        assert row.median_s - row.floor_s == pytest.approx(true_s, abs=max(0.1 * true_s, row.tick_s))
     assert cold.roofline.memory < 1 and warm.roofline.memory is None
 
 

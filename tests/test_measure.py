@@ -10,6 +10,8 @@ from gpubench.errors import UsageError
 from gpubench.runner.flags import apply_flags, current_flags
 from gpubench.timing import cpu
 
+pytestmark = pytest.mark.oldest
+
 
 def measure(target, **options):
     return gpubench.measure(target, **{"device": "cpu", "samples": 10, "budget": 0.02, **options})

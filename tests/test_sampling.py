@@ -115,3 +115,23 @@ def test_stopping_keeps_the_interval_honest_under_autocorrelation(scripted):
         low, high = median_interval(series.samples)
         covered += low <= 1e-3 <= high
     assert covered >= 0.93 * 200
+
+
+def clocked(scripted, mhz_at):
+    """A series of 1 ms at 2,000 MHz, on a card whose clock follows the time."""
+    series = scripted(2.0 / mhz_at(scripted.state.now) for _ in itertools.count())
+    series.timer.read_clock = lambda: series.timer.clocks_mhz.append(mhz_at(scripted.state.now))
+    return series
+
+
+@pytest.mark.parametrize("settings", [Settings(), Settings(samples=20)])
+def test_all_providers_start_again_when_the_clock_falls(scripted, settings):
+    both = [clocked(scripted, lambda now: 2000 if now < 0.04 else 1900) for _ in range(2)]
+    sample(both, settings)
+    assert all(series.samples == [2 / 1900] * 20 and set(series.timer.clocks_mhz) == {1900} for series in both)
+
+
+def test_sampling_does_not_stop_early_while_the_clock_moves(scripted):
+    series = clocked(scripted, lambda now: 2000 * 0.2**now)
+    sample([series], Settings(ci=20))
+    assert series.spent_s == pytest.approx(1, rel=0.1) and len(series.samples) > 100

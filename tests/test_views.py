@@ -13,6 +13,8 @@ from gpubench.analysis.speedup import with_speedups
 from gpubench.cli.show_run import show_run
 from gpubench.cli.views.results import run_table
 from gpubench.errors import UsageError
+from gpubench.hardware.cards import find_card
+from gpubench.hardware.peaks import card_peaks
 from gpubench.results.records import Caveat, Peaks
 from gpubench.results.run_writer import RunWriter
 from gpubench.results.runfile import read_run, run_file_bytes
@@ -57,6 +59,21 @@ def test_geforce_doubles_only_for_sums_in_fp16():
     geforce = replace(CARD, peaks=replace(CARD.peaks, name="NVIDIA GeForce RTX 4090"))
     halves = Arithmetic("fp16", "tensor", sums_in_fp16=True)
     assert [roofed(halves, device).roofline.peak_flops_per_s for device in (geforce, CARD)] == [1600e12, 800e12]
+
+
+@pytest.mark.parametrize(
+    ("card", "precision", "unit", "tflops"),
+    [
+        ("A100 SXM 80GB", "tf32x3", "tensor", 156 / 3),
+        ("RTX 4090", "tf32x3", "vector", 82.6),
+        ("RTX 5090", "fp8", "tensor", 419),
+        ("RTX 5090", "mxfp8", "tensor", 838),
+        ("B200", "mxfp8", "tensor", 4500),
+    ],
+)
+def test_split_fp32_and_block_scaled_fp8_have_roofs_of_their_own(card, precision, unit, tflops):
+    roof = roofed(Arithmetic(precision, "tensor"), replace(CARD, peaks=card_peaks(find_card(card)))).roofline
+    assert (roof.unit, roof.peak_flops_per_s) == (unit, pytest.approx(tflops * 1e12, rel=0.01))
 
 
 def test_verdicts():

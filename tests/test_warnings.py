@@ -1,17 +1,20 @@
 from itertools import islice
 
 import pytest
-from helpers import CARD, correlated, make_result
+from helpers import CARD, codes, correlated, make_result
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gpubench.analysis.activity import busy_time, kernel_shares
 from gpubench.analysis.disagreement import with_disagreements
+from gpubench.analysis.headroom import headroom
 from gpubench.analysis.roofline import Arithmetic, roofline
 from gpubench.analysis.warnings import Evidence, warnings_for
 from gpubench.checks.sanitizer import Sanitized, judge
 from gpubench.results.records import Activity, CardState
+
+UNSUPPORTED = "========= Error: Device not supported. Please refer to the documentation\n"
 
 
 def warned(**fields):
@@ -40,14 +43,36 @@ def test_above_peak_allows_for_one_cache_of_bytes():
     [
         (clock(1500), []),
         (clock(1500, "power cap"), []),
-        (clock(1400, "power cap"), ["throttled"]),
+        (clock(1300, "power cap"), []),
+        (clock(1260, "power cap"), ["throttled"]),
+        (clock(1490, "software thermal"), ["throttled"]),
+        (clock(1490, "power cap", "hardware slowdown"), ["throttled"]),
         (clock(870), ["throttled"]),
-        (CardState(other_processes=1), ["gpu-busy"]),
+        (CardState(other_processes=1, busy=False), []),
+        (CardState(other_processes=0, busy=True), ["gpu-busy"]),
         (CardState(), []),
     ],
 )
 def test_the_state_of_the_card(card, found):
     assert warned(card=card) == found
+
+
+@pytest.mark.parametrize(("unit", "found"), [("tensor", []), ("vector", ["throttled"])])
+def test_the_clock_is_compared_with_that_of_the_rows_own_roof(unit, found):
+    h100 = replace(CARD, peaks=replace(CARD.peaks, clock_mhz=1830, vector_clock_mhz=1980))
+    result = make_result(card=clock(1600, "power cap"))
+    result.roofline = roofline(result, Arithmetic("bf16", unit), h100)
+    assert [warning.code for warning in warnings_for(result, Evidence(), h100)] == found
+
+
+@given(st.floats(0.5, 1.5), st.floats(0.1, 12), st.floats(1e-6, 1e-3), st.integers(1400, 1800))
+def test_a_rate_cannot_be_exactly_where_it_is_above_peak(compute, memory, median_s, mhz):
+    work = {"flops": compute * 800e12 * median_s, "bytes": memory * 2e12 * median_s}
+    result = make_result(median_s=median_s, card=clock(mhz), **work)
+    result.roofline = roofline(result, Arithmetic("bf16", "tensor"), CARD)
+    result.warnings = warnings_for(result, Evidence(), CARD)
+    assert ("cannot be" in headroom(result)) == ("above-peak" in codes(result))
+    assert memory <= 10.01 or "above-peak" in codes(result)
 
 
 def test_drift_and_noise_are_told_apart():
@@ -92,6 +117,9 @@ def test_only_a_real_disagreement_is_explained():
         ("========= ERROR SUMMARY: 0 errors", "error", "not checked", None),
         ("========= ERROR SUMMARY: 0 errors", "skipped", "skipped", None),
         ("", "ok", "not checked", None),
+        (f"{UNSUPPORTED}========= ERROR SUMMARY: 2 errors", "ok", "not checked", None),
+        (f"{UNSUPPORTED}========= RACECHECK SUMMARY: 0 hazards displayed", "ok", "not checked", None),
+        ("========= Error: Race reported between\n========= RACECHECK SUMMARY: 1 hazard", "ok", "errors", 1),
     ],
 )
 def test_sanitizer_reports(output, status, verdict, errors):
@@ -99,3 +127,4 @@ def test_sanitizer_reports(output, status, verdict, errors):
         Sanitized(file="f", provider="a", status="not checked"), output, [replace(make_result(), status=status)]
     )
     assert (found.status, found.errors) == (verdict, errors)
+    assert ("Device not supported" in (found.message or "")) == (UNSUPPORTED in output)

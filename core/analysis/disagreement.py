@@ -10,7 +10,7 @@ from ..results.records import Result
 from ..results.text import duration
 
 _WORTH_EXPLAINING = 1.1
-_SLACK = 1.5  # a real kernel takes longer to start and end than an empty one, and DRAM runs below its peak
+_SLACK = 2  # a real kernel takes longer to start and end than an empty one, and DRAM runs below its peak
 
 
 def with_disagreements(results: Iterable[Result]) -> list[Result]:

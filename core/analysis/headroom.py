@@ -57,7 +57,9 @@ def _against_the_roofs(result: Result) -> str:
 
 def _why_above_compute(result: Result, share: float) -> str:
     boost, assumed_mhz = clock_boost(result), result.roofline.clock_mhz
-    if boost is None or assumed_mhz is None:
+    if result.card is None or result.card.sm_clock_mhz is None:
+        return "which cannot be at the rated clock; the real one was not read, so the headroom is unknown"
+    if boost is None or assumed_mhz is None:  # the run file is older than `roofline.clock_mhz`
         return "which a card reaches above its rated clock, so the headroom is unknown"
     if boost == 1:
         return "which is the peak within the error of the clock, so there is no headroom"

@@ -29,6 +29,7 @@ def inspect_call(provider: Provider, run: Callable[[], Any], *watchers: Watcher)
         provider.arithmetic = provider.arithmetic._replace(precision=case.precision, unit=None)
     if streams:
         provider.streams, provider.saw_gpu_work = streams.others, streams.saw_work
+        provider.generators = tuple(dict.fromkeys(streams.generators))
         if streams.other_cards and OTHER_CARD not in provider.rows[0].warnings:
             provider.warn(OTHER_CARD)
         for row in provider.rows:

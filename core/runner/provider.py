@@ -36,6 +36,7 @@ class Provider:
     restore: Callable[[], None] | None = None  # puts back the inputs that a call changes
     streams: set[torch.cuda.Stream] = field(default_factory=set)  # other than the timed one
     saw_gpu_work: bool = False
+    generators: tuple[torch.Generator, ...] = ()
 
     @functools.cached_property
     def run(self) -> Function:
@@ -47,9 +48,8 @@ class Provider:
     @property
     def call(self) -> Call:
         needs_preparing = self.restore or self.case.reset or self.case.grad_to_none is not None
-        return Call(
-            covering(self.run, self.streams) if self.streams else self.run, self.prepare if needs_preparing else None
-        )
+        run = covering(self.run, self.streams) if self.streams else self.run
+        return Call(run, self.prepare if needs_preparing else None, self.generators)
 
     def prepare(self) -> None:
         if self.restore:

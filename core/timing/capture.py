@@ -3,7 +3,8 @@
 Three things go wrong with a plain `torch.cuda.graph`:
 
 - Work on the legacy default stream, where an extension's `<<<grid, block>>>` and every new thread launch, neither joins
-  nor breaks a capture on one of PyTorch's streams. It is left out in silence. On a blocking stream it is an error.
+  nor breaks a capture on one of PyTorch's streams. It is left out in silence. While a blocking stream takes part in
+  the capture, it is an error.
 - The graphs of one stream share a cuBLAS workspace, and from torch 2.14 the end of any of them frees it
   (pytorch#193402).
 - `CUDAGraph.replay` of a graph that draws random numbers first launches two fills, which are no work of the call's.
@@ -13,7 +14,7 @@ import contextlib
 import functools
 import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -46,17 +47,40 @@ class Graph:
 
 
 def capture_stream() -> torch.cuda.Stream:
-    """Gives the blocking stream on which the current device's graphs are captured."""
-    return _capture_stream_of(torch.cuda.current_device())
+    """Gives the stream on which the current device's graphs are captured."""
+    return _streams_of(torch.cuda.current_device())[0]
 
 
 @functools.cache
-def _capture_stream_of(_device: int) -> torch.cuda.Stream:
-    return driver.new_stream(blocking=True)
+def _streams_of(_device: int) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
+    return driver.new_stream(blocking=False), driver.new_stream(blocking=True)
+
+
+def refuse_escaping(work: Callable[[], Any], generators: Iterable[torch.Generator]) -> None:
+    """Raises NotCapturable if `work`, which may draw from these `generators`, uses the legacy default stream.
+
+    This takes a capture of its own. From torch 2.14, a generator's first draw in a capture waits for the default
+    stream, so each must have drawn before the blocking stream joins, and those draws must not be timed.
+    """
+    device = torch.cuda.current_device()
+    captured, blocking = _streams_of(device)
+
+    def guarded() -> None:
+        for generator in (None, *generators):
+            torch.rand(1, device=device, generator=generator)
+        blocking.wait_stream(captured)
+        work()
+        captured.wait_stream(blocking)
+
+    _capture(guarded)
 
 
 def capture(work: Callable[[], Any]) -> Graph:
     """Captures what `work` launches, which may be nothing. Raises NotCapturable."""
+    return Graph(_capture(work))
+
+
+def _capture(work: Callable[[], Any]) -> torch.cuda.CUDAGraph:
     torch.cuda.synchronize()
     collecting = gc.isenabled()
     gc.disable()  # destroying another graph is forbidden during a capture
@@ -67,7 +91,7 @@ def capture(work: Callable[[], Any]) -> Graph:
             _capture_nothing()
             torch.cuda.empty_cache()  # nothing else frees the pools of dead graphs in time
             try:
-                return Graph(_captured(work))
+                return _captured(work)
             finally:
                 _capture_nothing()
     finally:
@@ -128,7 +152,7 @@ def _reason(error: BaseException) -> str:
             "it launches work on the default stream, which the graph would leave out. An extension that is given no "
             "stream does so, as do a new thread and a backward pass whose forward pass ran outside the set-up"
         )
-    elif "previous error during capture" in said:
+    elif "previous error during capture" in said or "CaptureStatusInvalidated" in said:
         said = (
             "something that raised no error here broke the capture, such as a launch on the default stream "
             "from another thread or from an extension"

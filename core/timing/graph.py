@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from .capture import EmptyGraph, Graph, NotCapturable, capture
+from .capture import EmptyGraph, Graph, NotCapturable, capture, refuse_escaping
 from .event import EventTimer, SpinClockTimer
 from .stopwatch import Stopwatch, empty_kernel
 from .timer import Call
@@ -19,8 +19,12 @@ _FLOOR_NODES = 64
 
 def capture_calls(work: Callable[[], Any], eager: EventTimer) -> Graph:
     """Captures `work`, which makes the call that `eager` times, and blames a failure on its wait if it has one."""
-    try:
-        return capture(work)  # even if no gate held the call: it may only have overfilled the launch queue
+    prepare = eager.call.prepare or (lambda: None)
+    try:  # even if no gate held the call: it may only have overfilled the launch queue
+        prepare()
+        refuse_escaping(work, eager.call.generators)
+        prepare()
+        return capture(work)
     except NotCapturable as error:
         if eager.synchronizes:
             error.args = (

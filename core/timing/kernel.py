@@ -32,8 +32,6 @@ class KernelTimer(Timer):
         self._affordable = max(1, int(_LONGEST_SESSION_S / call_s))
         # The host time of a call that waits for the device is mostly that wait.
         self.host_times = [] if eager.synchronizes else eager.host_times
-        if graph and call.prepare:
-            call.prepare()
         self._graph = capture_calls(call.run, eager) if graph else None
         if self._graph and not self._graph.nodes:
             raise EmptyGraph

@@ -23,12 +23,15 @@ class StreamWatcher(Watcher):
         is_covered = self._timed == default or self._timed == capture_stream()
         self.others: set[torch.cuda.Stream] = set() if is_covered else {default}
         self.saw_work = self.other_cards = False
+        self.generators: list[torch.Generator] = []
 
     def on_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> None:
         launches = not getattr(operator, "is_view", False) and "empty" not in getattr(operator, "__name__", "")
         if launches and (cards := {tensor.device for tensor in tensors_in((args, returned)) if tensor.is_cuda}):
             self.other_cards |= cards != {self._timed.device}
             self._on_work()
+            if (generator := kwargs.get("generator")) and generator.device.type == "cuda":
+                self.generators.append(generator)
 
     def on_launch(self, launch: Launch) -> None:
         self._on_work()

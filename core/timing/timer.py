@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Call(NamedTuple):
     run: Callable[[], Any]
     prepare: Callable[[], Any] | None = None  # untimed, before each run and before the flush
+    generators: tuple[Any, ...] = ()  # on the card, from which `run` draws besides the default one
 
 
 class SamplesVoid(Exception):

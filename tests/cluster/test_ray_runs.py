@@ -272,3 +272,26 @@ def test_unlike_nodes_keep_their_own_roofs_and_a_lost_card_costs_only_a_retry(pr
     assert sorted((row.params["n"], row.provider) for row in stored.results) == [(n, p) for n in range(6) for p in "xy"]
     assert len({(device.id, device.peaks.dram_bytes_per_s) for device in stored.environment.devices}) == 2
     assert len({device.name for device in stored.environment.devices}) == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.simulator
+def test_each_worker_takes_its_own_card_where_ray_hides_none(project, network, simulator):
+    project.write("bench.py", HELD.format(folder=str(project.root)))
+    cards = [*simulator("--count", "3"), "env", "CUDA_VISIBLE_DEVICES=2,1"]
+    network.start_node("--num-gpus=2", launcher=[*cards, "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES=1"])
+    done = project.gpubench("run", "bench.py", *QUICK, "--ray", HEAD, "--each", "-p", "n=0", **inside(network))
+    assert done.returncode == 0, done.stderr
+    uuids = subprocess.check_output([*cards, "nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
+    devices = read_run(project.root / "run.jsonl").run.environment.devices
+    assert [device.uuid for device in devices] == uuids.split()[1:]
+
+
+@pytest.mark.gpu
+@pytest.mark.simulator
+def test_two_workers_on_one_card_are_refused(project, network, simulator):
+    project.write("bench.py", HELD.format(folder=str(project.root)))
+    for _ in range(2):
+        network.start_node("--num-gpus=1", launcher=simulator("--state", str(project.root / "state")))
+    done = project.gpubench("run", "bench.py", *QUICK, "--ray", HEAD, "--each", **inside(network))
+    assert done.returncode == 1 and "are one card" in " ".join(done.stderr.split()), done.stderr
