@@ -40,10 +40,11 @@ class Graph:
         self.nodes, self.kernels = driver.count_nodes(graph.raw_cuda_graph())
         graph.instantiate()
         self._executable = graph.raw_cuda_graph_exec()
+        self._device = torch.cuda.current_device()
 
     def replay(self) -> None:
         """Launches the graph and nothing else, so each replay draws the same random numbers."""
-        driver.launch_graph(self._executable)
+        driver.launch_graph(self._executable, torch.cuda.current_stream(self._device))
 
 
 def capture_stream() -> torch.cuda.Stream:

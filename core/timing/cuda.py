@@ -45,6 +45,7 @@ class CudaBackend(Backend):
         self.uuid = self._facts.uuid
         self._clock_hz = torch.cuda.get_device_properties(index).clock_rate * 1e3
         self._flush: Callable[[], Any] | None = None
+        self._rated_peaks = device_peaks(self._facts)
         self._contention = Contention(self._facts.uuid)
 
     @functools.cached_property
@@ -63,7 +64,7 @@ class CudaBackend(Backend):
         facts = self._facts
         sm_mhz, memory_mhz = read_clocks(facts.uuid)
         lock = current_lock(facts.uuid)
-        peaks = device_peaks(facts, lock.sm_mhz, "locked", lock.memory_mhz) if lock else device_peaks(facts)
+        peaks = device_peaks(facts, lock.sm_mhz, "locked", lock.memory_mhz) if lock else self._rated_peaks
         # A GeForce accepts a lock far above any clock that it reaches.
         if lock and sm_mhz and facts.clock_mhz and facts.clock_mhz <= sm_mhz < lock.sm_mhz:
             peaks = device_peaks(facts, sm_mhz, "observed under the lock", lock.memory_mhz)

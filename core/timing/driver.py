@@ -50,9 +50,9 @@ def count_nodes(graph: int) -> tuple[int, int]:
     return count.value, kernels
 
 
-def launch_graph(executable: int) -> None:
-    """Launches an instantiated graph on the current stream."""
-    _call("cuGraphLaunch", ctypes.c_void_p(executable), ctypes.c_void_p(torch.cuda.current_stream().cuda_stream))
+def launch_graph(executable: int, stream: torch.cuda.Stream) -> None:
+    """Launches an instantiated graph."""
+    _call("cuGraphLaunch", ctypes.c_void_p(executable), ctypes.c_void_p(stream.cuda_stream))
 
 
 def persisting_l2_bytes() -> int:

@@ -11,6 +11,7 @@ from .stopwatch import Stopwatch, empty_kernel
 from .timer import Call
 
 _REPLAY_S = 1e-3  # long enough to drown the event pair
+_COLD_CALLS_S = 0.5e-3  # less, since the subtraction takes the pair off
 _LEAST_CALLS, _MOST_CALLS = 16, 256
 _COARSEST_TICK_S = 50e-9  # of one call's time
 _MOST_CAPTURE_S = 20e-3  # of host time
@@ -88,10 +89,10 @@ class GraphTimer(SpinClockTimer):
 
     def _count_calls(self, call_s: float) -> int:
         least = max(_LEAST_CALLS, math.ceil(self.stopwatch.tick_s / _COARSEST_TICK_S))
-        # A flush may take a hundred times as long as the call, so cold calls are few, and as many for each provider.
-        affordable = 0.0 if self.flush else min(_MOST_CALLS, _MOST_CAPTURE_S / max(self.host_s or 0.0, 1e-9))
-        if self.call.prepare and not self.flush:
-            affordable = min(affordable, _REPLAY_S / (call_s + self.stopwatch.time(self.prepare, 0).device_s))
+        if self.flush:  # which may take a hundred times as long as the call, so short calls all get the least
+            return math.ceil(min(least, _COLD_CALLS_S / call_s))
+        untimed_s = self.stopwatch.time(self.prepare, 0).device_s if self.call.prepare else 0.0
+        affordable = min(_MOST_CALLS, _MOST_CAPTURE_S / max(self.host_s or 0.0, 1e-9), _REPLAY_S / (call_s + untimed_s))
         return math.ceil(min(max(affordable, least), _REPLAY_S / call_s))
 
     def _repeat(self, *steps: Callable[[], Any]) -> None:

@@ -38,6 +38,7 @@ class Stopwatch:
 
     def __init__(self, clock_hz: float):
         self._clock_hz = clock_hz
+        self._device = torch.cuda.current_device()  # looking it up for each reading takes longer than a launch
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.last_used = -float("inf")
         self.overruns = 0  # spins that took far longer than their cycles, as when another process has the card
@@ -50,7 +51,7 @@ class Stopwatch:
 
     def time(self, run: Callable[[], Any], gate_s: float) -> Reading:
         """Times `run` behind a gate of `gate_s` seconds, or with no gate if that is 0."""
-        stream = torch.cuda.current_stream()
+        stream = torch.cuda.current_stream(self._device)
         if gate_s:
             spin(int(gate_s * self._clock_hz))
         self._start.record(stream)
