@@ -161,6 +161,40 @@ def test_event_has_the_same_stream_whatever_else_is_asked(card):
     assert all(streams[: calls + 10]) and not streams[-1]
 
 
+@pytest.mark.parametrize("made", ["at import", "in the set-up", "by the first call"])
+def test_work_from_a_pool_with_a_stream_of_its_own_is_timed_whole(run, made):
+    source = f"""
+from concurrent.futures import ThreadPoolExecutor
+
+pool = ThreadPoolExecutor(1, initializer=torch.cuda.set_stream, initargs=[torch.cuda.Stream()])
+if {made == "at import"}:
+    pool.submit(int).result()
+
+@gpubench.benchmark
+def job():
+    if {made == "in the set-up"}:
+        pool.submit(int).result()
+    return {{"pool": lambda: pool.submit(spin, 25_000).result(), "plain": lambda: spin(25_000)}}
+"""
+    rows = run(source, "--quirk all", "--timer", ALL_TIMERS, "--samples", "10")
+    assert [row["median_s"] for row in rows[:4]] == pytest.approx([row["median_s"] for row in rows[4:]], rel=0.1)
+
+
+@in_both_worlds
+def test_the_second_set_up_has_the_first_ones_memory_and_its_failure_costs_only_graphs():
+    allocated = []
+
+    @gpubench.benchmark
+    def job(device):
+        allocated.append(torch.cuda.memory_allocated())
+        assert len(allocated) == 1
+        return gpubench.Case(lambda x: x[:8].neg(), (torch.empty(1 << 28, device=device),))
+
+    rows = gpubench.measure(job, timer="event,graph", samples=1)
+    assert {row.timer: row.status for row in rows} == {"event": "ok", "graph": "error"} and len(rows) == 2
+    assert allocated[1] - allocated[0] < 1 << 29
+
+
 @in_both_worlds
 def test_a_failure_is_one_row_for_each_timer():
     @gpubench.benchmark(provider=["set-up", "call", "fine"])

@@ -38,6 +38,11 @@ def test_above_peak_allows_for_one_cache_of_bytes():
     assert warned(bytes=2.2e8 + CARD.cache_bytes) == ["above-peak"]
 
 
+@pytest.mark.parametrize(("timer", "found"), [("kernel", []), ("graph", ["above-peak"])])
+def test_a_cold_graph_cannot_leave_all_its_bytes_in_l2(timer, found):
+    assert warned(timer=timer, median_s=5e-6, bytes=3 * 2e12 * 5e-6) == found
+
+
 @pytest.mark.parametrize(
     ("card", "found"),
     [

@@ -70,8 +70,8 @@ def _why_above_compute(result: Result, share: float) -> str:
 def _why_above_dram(result: Result) -> str:
     if result.cache == "warm":
         return "which is possible since part of its data stays in L2 (try --cache cold)"
-    advice = "" if result.timer == "graph" else " (--timer graph counts their way to DRAM too)"
-    return f"which is possible if its writes are still in L2 when the timer stops{advice}"
+    advice = "" if result.timer == "graph" else ", or count their way to DRAM too with --timer graph"
+    return f"which is possible only if its writes are still in L2 when the timer stops: check bytes={advice}"
 
 
 def _why_no_share(result: Result) -> str:

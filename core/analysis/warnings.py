@@ -120,7 +120,10 @@ def rate_warnings(result: Result, device: Device) -> Iterator[Caveat]:
             "The device cannot compute this fast. Check flops= and precision=, and that the call does all its work.",
         )
     # Up to one cache of bytes may never reach DRAM within the timed span.
-    beyond_cache = (result.bytes or 0) - (device.cache_bytes or 0)
+    cached = device.cache_bytes or 0
+    if (result.timer, result.cache) == ("graph", "cold"):  # pays for writes, but those to an input that is restored
+        cached = min(cached, int(result.bytes or 0) // 2)
+    beyond_cache = (result.bytes or 0) - cached
     outruns_dram = roof.peak_bytes_per_s and beyond_cache / result.median_s > memory_slack * roof.peak_bytes_per_s
     if outruns_dram or (not is_cpu(device.id) and (roof.memory or 0) > _FASTEST_L2):
         yield Caveat(

@@ -1,6 +1,7 @@
 """Takes one point from its set-up to its results."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ def measure_point(
                 provider.rows = [
                     row for row in provider.rows if hooks.is_due(row.timer) and uses_graph(row.timer) == for_graphs
                 ]
+            set_up.timers_done |= {row.timer for provider in providers for row in provider.rows}
             for result in _results(providers, settings, backend, hooks, hooks.sampler or sample_here):
                 listener.result(result)
             return settings.mode == "time" and any(uses_graph(row.timer) != for_graphs for row in due)
@@ -63,6 +65,8 @@ def measure_point(
     asked = [timer for timer in set_up.timers(None) if hooks.is_due(timer)]
     only_graphs = settings.mode == "time" and settings.timers and asked and all(map(uses_graph, asked))
     if only_graphs or measure_on_stream(for_graphs=False):
+        if set_up.timers_done:
+            gc.collect()  # or cycles would keep the first set-up's tensors beside the second's
         measure_on_stream(for_graphs=True)
     return set_up.offered
 

@@ -24,6 +24,7 @@ class SetUp:
     settings: Settings
     attempts: Attempts
     offered: list[str] = field(default_factory=list)
+    timers_done: set[str] = field(default_factory=set)  # after an earlier set-up; a failure now does not cost those
 
     def providers(self) -> list[Provider]:
         if not self.point.providers:
@@ -89,5 +90,7 @@ class SetUp:
         row = replace(
             self.blank, provider=provider, provider_index=index, cache=cache, point_results=count * len(timers)
         )
-        wanted = [timer for timer in timers if (provider, timer) not in self.attempts.failed]
-        return [replace(row, timer=timer, warnings=[]) for timer in wanted]
+        left = [timer for timer in timers if timer not in self.timers_done]
+        return [
+            replace(row, timer=timer, warnings=[]) for timer in left if (provider, timer) not in self.attempts.failed
+        ]

@@ -31,6 +31,7 @@ from ..suite.skipping import measured_device
 from ..timing.backend import Backend, open_backend
 from ..timing.profiler import loses_many_records
 from ..timing.sampling import CLOCK_EVERY_S, Series
+from ..timing.streams import noting_thread_streams
 from ..timing.timer import SamplesVoid
 from . import protocol as say
 from .attempts import DeviceLost
@@ -122,7 +123,8 @@ class Worker:
         # Counting cards does not start CUDA, which a module may yet want to steer.
         device = wanted or ("cuda" if torch.cuda.device_count() else "cpu")
         self._lifelong.enter_context(using(load.settings.inputs, device))
-        self._catalog = Catalog(load, device, self)
+        with noting_thread_streams():
+            self._catalog = Catalog(load, device, self)
         _settle_garbage()
         return self._catalog.plan
 

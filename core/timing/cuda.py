@@ -23,6 +23,7 @@ from .flush import CarveOut, make_flush
 from .graph import GraphTimer, measure_graph_floor
 from .kernel import KernelTimer
 from .stopwatch import Stopwatch, spin
+from .streams import noting_thread_streams
 from .timer import Call, Timer
 from .wall import WallTimer
 
@@ -122,7 +123,7 @@ class CudaBackend(Backend):
                 stream = capture_stream()
             elif stream == capture_stream():  # a script runs there as a whole if any timer needs graphs
                 stream = torch.cuda.default_stream()
-            with torch.cuda.stream(stream), self._carve_out.restored():
+            with torch.cuda.stream(stream), self._carve_out.restored(), noting_thread_streams():
                 yield
 
     def is_busy(self, thorough: bool = False) -> bool:
@@ -141,4 +142,4 @@ class CudaBackend(Backend):
             if elapsed_s + spin_s >= _LEAST_WAKE_S and spin_s > 0.995 * previous_s:
                 break
             previous_s = spin_s
-        self.stopwatch.measure_floor()  # which follows the clock
+        self.stopwatch.calibrate()  # at the clock that samples will have

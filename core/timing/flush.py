@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from ..errors import DeviceError
 from ..results.text import size
 from . import driver
 from .backend import NotCold
 
-_MOST_DEFAULT_CARVE_OUT = 0.25  # of L2. Drivers set 3/16 aside unasked, which holds nothing until code uses it
+_MOST_DEFAULT_CARVE_OUT = 0.2  # of L2. Drivers set 3/16 aside unasked, which holds nothing until code uses it
 
 
 def make_flush(device: str, cache_bytes: int | None) -> Callable[[], Any]:
@@ -48,6 +49,9 @@ class CarveOut:
     def restored(self) -> Iterator[None]:
         """Undoes what a point sets aside, so that the next has the whole cache."""
         before = driver.persisting_l2_bytes()
-        yield
-        if driver.persisting_l2_bytes() != before:
-            driver.set_persisting_l2_bytes(before)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(DeviceError):  # the device may be lost, which the point's own error says
+                if driver.persisting_l2_bytes() != before:
+                    driver.set_persisting_l2_bytes(before)

@@ -34,7 +34,7 @@ def empty_kernel() -> None:
 
 
 class Stopwatch:
-    """Times work on the current device. It learns the device's tick and floor when it is made."""
+    """Times work on the current device. It is calibrated when it is made."""
 
     def __init__(self, clock_hz: float):
         self._clock_hz = clock_hz
@@ -44,9 +44,8 @@ class Stopwatch:
         self.overruns = 0  # spins that took far longer than their cycles, as when another process has the card
         self._latest_mhz = clock_hz / 1e6
         self.time(lambda: None, 1e-6)  # events and kernels are made at first use, which may synchronize
-        self.tick_s = self._measure_tick()
-        self.empty_pair_s = self.floor_s = 0.0
-        self.measure_floor()
+        self.tick_s = self.empty_pair_s = self.floor_s = 0.0
+        self.calibrate()
         self.last_used = -float("inf")
 
     def time(self, run: Callable[[], Any], gate_s: float) -> Reading:
@@ -71,8 +70,9 @@ class Stopwatch:
     def note_use(self) -> None:
         self.last_used = time.monotonic()
 
-    def measure_floor(self) -> None:
-        """Reads a pair around nothing, and one around an empty kernel, which is the least that any call can read."""
+    def calibrate(self) -> None:
+        """Learns the tick, and what a pair reads around nothing and around an empty kernel, which is the floor."""
+        self.tick_s = self._measure_tick()
         self.empty_pair_s = median(self._gated(lambda: None).device_s for _ in range(7))
         self.floor_s = median(self._gated(empty_kernel).device_s for _ in range(11))
 

@@ -1,7 +1,9 @@
 """Brings a call's work on other streams under the timer."""
 
 import contextlib
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from ..work.observe import Launch, Watcher, tensors_in
 from .capture import capture_stream
 
 _LEFT_RUNNING_S = 40e-6  # far more than a wait for an idle device takes
+_thread_streams: weakref.WeakKeyDictionary[threading.Thread, torch.cuda.Stream] = weakref.WeakKeyDictionary()
 
 
 class StreamWatcher(Watcher):
@@ -22,6 +25,12 @@ class StreamWatcher(Watcher):
         # Extensions and new threads launch on the default stream unseen, and a caller's own does not wait for it.
         is_covered = self._timed == default or self._timed == capture_stream()
         self.others: set[torch.cuda.Stream] = set() if is_covered else {default}
+        # No watcher sees another thread's operators, so a stream that such a thread keeps current may be the call's.
+        self.others |= {
+            stream
+            for thread, stream in list(_thread_streams.items())
+            if thread.is_alive() and stream.device == default.device and stream not in (default, self._timed)
+        }
         self.saw_work = self.other_cards = False
         self.generators: list[torch.Generator] = []
 
@@ -62,6 +71,17 @@ def watching_switches(on_switch: Callable[[torch.cuda.Stream], None]) -> Iterato
         yield
     finally:
         torch.cuda.set_stream = original
+
+
+def noting_thread_streams() -> contextlib.AbstractContextManager[None]:
+    """Notes the stream that each other thread makes current, as a pool's threads do once, when they start."""
+    ours = threading.current_thread()
+
+    def note(stream: torch.cuda.Stream) -> None:
+        if threading.current_thread() is not ours:
+            _thread_streams[threading.current_thread()] = stream
+
+    return watching_switches(note)
 
 
 def covering(run: Callable[[], Any], known: set[torch.cuda.Stream]) -> Callable[[], Any]:

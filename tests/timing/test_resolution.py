@@ -44,6 +44,19 @@ def test_the_tick_is_found_from_few_readings(tick_ns):
     assert tick_of([(2500 + 310 * n) // tick_ns * tick_ns / 1e9 for n in range(16)]) == tick_ns / 1e9
 
 
+@given(st.integers(0, 10**6), st.sampled_from([32, 1024, 2048]), st.lists(st.floats(2e-6, 15e-6), max_size=4))
+def test_short_hiccups_neither_make_a_tick_nor_hide_one(seed, tick_ns, hiccups_s):
+    readings = list(sweep(seed, tick_ns))
+    for hiccup_s in hiccups_s:
+        readings[random.Random(hiccup_s).randrange(64)] += hiccup_s * 1e9 // tick_ns * tick_ns / 1e9
+    assert tick_of(readings) == pytest.approx(tick_ns / 1e9, rel=0.04)
+
+
+def test_a_clock_that_rises_during_the_sweep_makes_no_tick():
+    readings = [round(reading * (5.7 if n < 16 else 1) / 32e-9) * 32e-9 for n, reading in enumerate(sweep(0, 32))]
+    assert tick_of(readings) == 32e-9
+
+
 def test_equal_readings_show_no_tick():
     assert tick_of([16e-6] * 64) is None
 
