@@ -7,12 +7,12 @@ from statistics import median, median_low
 
 _COARSE = 3  # a gap between levels, in mean gaps between readings
 _LEAST_IN_LEVEL = 3
-_MOST = 0.75  # of the readings; the others may have been held up
+_MOST = 0.75  # of the readings; the others may have been held up briefly
 
 
 def tick_of(readings: Sequence[float]) -> float | None:
     """Finds the tick from readings of work whose lengths lie close together. Gives None if they show no step."""
-    ordered = sorted(round(reading * 1e9) for reading in readings)
+    ordered = _without_long_waits(sorted(round(reading * 1e9) for reading in readings))
     most = ordered[: math.ceil(_MOST * len(ordered))]
     if most[0] == most[-1]:
         return None
@@ -26,11 +26,18 @@ def tick_of(readings: Sequence[float]) -> float | None:
     return math.gcd(*(upper - lower for lower, upper in pairwise(most))) / 1e9
 
 
+def _without_long_waits(ordered: list[int]) -> list[int]:
+    """Leaves out readings far beyond the sweep's range, which waited for another process."""
+    middle = median(ordered)
+    return [reading for reading in ordered if reading <= middle + 4 * (middle - ordered[0])]
+
+
 def _levels(ordered: list[int], least_gap_ns: float) -> list[list[int]]:
-    """Splits readings at the wide gaps, and leaves out those that stand nearly alone."""
+    """Splits readings at the wide gaps, and leaves out those that stand nearly alone at either end."""
     levels = [[ordered[0]]]
     for lower, upper in pairwise(ordered):
         if upper - lower > least_gap_ns:
             levels.append([])
         levels[-1].append(upper)
-    return [level for level in levels if len(level) >= _LEAST_IN_LEVEL]
+    full = [place for place, level in enumerate(levels) if len(level) >= _LEAST_IN_LEVEL]
+    return levels[full[0] : full[-1] + 1] if full else []
