@@ -42,7 +42,6 @@ MUTATES_INPUTS = Caveat(
 class Evidence(NamedTuple):
     """What the timer and the checks know, beyond the result itself."""
 
-    tick_s: float = 0.0
     target_percent: float = 1.0
     synchronizes: bool = False
     saw_gpu_work: bool = False
@@ -78,6 +77,7 @@ def _launched_nothing(result: Result, evidence: Evidence) -> bool:
 
 def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
     assert result.median_s is not None
+    tick_s = result.tick_s or 0.0
     if evidence.synchronizes:
         yield Caveat(
             "synchronizes",
@@ -97,10 +97,10 @@ def _of_the_timer(result: Result, evidence: Evidence) -> Iterator[Caveat]:
             "timer-floor",
             f"A fifth or more of this time is what the timer reads for a call that does no work. {advice}",
         )
-    elif result.timer == "event" and evidence.tick_s > 2 * result.median_s * evidence.target_percent / 100:
+    elif result.timer == "event" and tick_s > 2 * result.median_s * evidence.target_percent / 100:
         yield Caveat(
             "timer-tick",
-            f"On this card events move in steps of {duration(evidence.tick_s)}, which sets this interval and may "
+            f"On this card events move in steps of {duration(tick_s)}, which sets this interval and may "
             "hide a difference. More samples do not help: use --timer graph or kernel.",
         )
 
@@ -156,17 +156,16 @@ def _of_the_samples(result: Result, evidence: Evidence) -> Iterator[Caveat]:
     assert result.median_s is not None
     if result.ci_s is None:
         return
+    tick_s = result.tick_s or 0.0
     busy = " Other programs were keeping the processors busy." if (result.host_load or 0) >= _BUSY_HOST else ""
-    if drift := _drift(result.samples_s, max(_DRIFT * result.median_s, 2 * evidence.tick_s)):
+    if drift := _drift(result.samples_s, max(_DRIFT * result.median_s, 2 * tick_s)):
         advice = "Try --lock-clocks or --sustained" if drift > 0 and not is_cpu(result.device) else "Raise --budget"
         direction = "slower" if drift > 0 else "faster"
         yield Caveat(
             "drifting",
             f"The call grew {direction} while it was timed. {advice}, and look for state that it keeps.{busy}",
         )
-    elif half_width(result.median_s, result.ci_s) > 2 * max(
-        result.median_s * evidence.target_percent / 100, evidence.tick_s
-    ):
+    elif half_width(result.median_s, result.ci_s) > 2 * max(result.median_s * evidence.target_percent / 100, tick_s):
         advice = "quieten the machine" if is_cpu(result.device) else "use --lock-clocks"
         yield Caveat(
             "noisy", f"The interval is over twice as wide as --ci asks. Raise --budget or --samples, or {advice}.{busy}"

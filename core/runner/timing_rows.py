@@ -105,7 +105,7 @@ def _complete(entry: _Entry, series: Series, settings: Settings, device: Device)
         row.kernels = kernel_shares(timer.timelines)
         row.timeline = typical(timer.timelines) if settings.trace else None
     saw_work = provider.saw_gpu_work or SIDE_STREAM in row.warnings
-    evidence = Evidence(timer.tick_s, settings.ci, timer.synchronizes, saw_work, timer.empty_s or 0.0)
+    evidence = Evidence(settings.ci, timer.synchronizes, saw_work, timer.empty_s or 0.0)
     row.warnings += warnings_for(row, evidence, device)
 
 

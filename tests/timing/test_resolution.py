@@ -86,6 +86,6 @@ def test_neighbouring_and_equal_steps_get_no_verdict(times_us):
 
 
 def test_a_coarse_tick_names_the_way_out():
-    short, long = (warnings_for(on_the_grid(s), Evidence(TICK_S, saw_gpu_work=True), CARD) for s in (40e-6, 400e-6))
+    short, long = (warnings_for(on_the_grid(s), Evidence(saw_gpu_work=True), CARD) for s in (40e-6, 400e-6))
     assert [warning.code for warning in short] == ["timer-tick"] and "--timer graph" in short[0].message
     assert long == []
