@@ -323,12 +323,17 @@ def test_no_row_mixes_two_clocks(run, timer):
         assert row["card"]["sm_clock_range_mhz"] == [1905, 1905] and min(row["samples_s"]) > 0.99 * capped_s
 
 
-def test_watts_are_right_though_the_counter_moves_in_steps(run):
+def test_watts_are_right_though_the_counter_moves_in_steps(run, simulator):
     source = MATMUL.replace('{"mm": torch.mm}', "dict.fromkeys('abc', torch.mm)")
     rows = run(source, "--quirk energy-steps", "--sustained", "1.2")
-    # The model draws 70% of the way from idle to its limit at full load, which is also what a power reading gives.
-    for row in rows:
-        assert row["sustained"]["watts"] == pytest.approx(row["sustained"]["card"]["power_w"], rel=0.03)
+    query = ["nvidia-smi", "--query-gpu=power.draw,power.limit", "--format=csv,noheader,nounits"]
+    idle_w, limit_w = map(float, subprocess.check_output([*simulator(), *query], text=True).split(","))
+    products = run.log("gemm")
+    for later_rows, row in enumerate(reversed(rows)):
+        end_ns = products[-1]["start_ns"] - later_rows * 1.2e9
+        busy_share = sum(e["duration_ns"] for e in products if end_ns - 0.6e9 < e["start_ns"] <= end_ns) / 0.6e9
+        # While it is busy, the model draws 70% of the way from idle to its limit.
+        assert row["sustained"]["watts"] == pytest.approx(idle_w + 0.7 * busy_share * (limit_w - idle_w), rel=0.03)
         assert row["sustained"]["watts"] == pytest.approx(510, rel=0.03)
 
 
