@@ -32,7 +32,7 @@ class _LazyCommands(click.Group):
         try:
             return super().invoke(ctx)
         except GpubenchError as error:
-            click.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
+            _print_error(str(error))
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
@@ -50,4 +50,14 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    gpubench(prog_name="gpubench")
+    try:
+        gpubench(prog_name="gpubench")
+    except Exception as error:
+        from gpubench.tracebacks import describe_own_error
+
+        _print_error(describe_own_error(error))
+        sys.exit(1)
+
+
+def _print_error(message: str) -> None:
+    click.echo("Error: " + "\n".join(map(printable, message.splitlines())), err=True)

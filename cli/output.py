@@ -6,7 +6,7 @@ The formats come from the table in `gpubench.export.formats`.
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ import click
 from gpubench.errors import UsageError
 from gpubench.export import formats
 from gpubench.export.formats import DocumentKind
+from gpubench.files import check_destinations, is_same_file
 
 from .views.terminal import View, show
 
@@ -26,7 +27,7 @@ TERMINAL_FORMAT = "table"  # the default of --format, which prints a view and no
 def output_options(*kinds: DocumentKind) -> Callable[[Command], Command]:
     """Adds --format and -o, as the parameters `output_format` and `outputs`, to a command that gives these kinds.
 
-    Paths are checked before any work is done.
+    Paths are checked before any work is done. A command that reads files has to call `check_destinations` too.
     """
     endings = formats.endings_for(*kinds)
 
@@ -34,8 +35,9 @@ def output_options(*kinds: DocumentKind) -> Callable[[Command], Command]:
         for path in paths:
             if path.suffix.lower() not in endings:
                 raise click.BadParameter(f"{str(path)!r} must end in one of {' '.join(endings)}")
-            _check_writable(path)
-        return paths
+        distinct = _without_repeats(paths)
+        check_destinations(distinct)
+        return distinct
 
     format_option = click.option(
         "--format",
@@ -56,11 +58,13 @@ def output_options(*kinds: DocumentKind) -> Callable[[Command], Command]:
     return lambda command: format_option(file_option(command))
 
 
-def _check_writable(path: Path) -> None:
-    """Raises BadParameter unless the file, or else the nearest folder above it that exists, can be written to."""
-    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise click.BadParameter(f"{str(nearest)!r} cannot be written to; name another place")
+def _without_repeats(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Leaves out each path that names an earlier one's file again, in the same format."""
+    distinct: list[Path] = []
+    for path in paths:
+        if not any(is_same_file(path, other) and path.suffix.lower() == other.suffix.lower() for other in distinct):
+            distinct.append(path)
+    return tuple(distinct)
 
 
 def _parse_percent(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
@@ -87,6 +91,19 @@ accept_outputs_option = click.option(
 plot_option = click.option("--plot", is_flag=True, help="Draw the roofline in the terminal.")
 
 
+def trace_option(help_text: str) -> Callable[[Command], Command]:
+    """Adds --trace, as the parameter `trace_path`. It is the one output that may have any name but a Python file's."""
+
+    def refuse_python(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Path | None:
+        # Any such file may be one that a benchmark imports, which only running it would show.
+        if path and os.path.isfile(path) and os.path.realpath(path).endswith(".py"):
+            raise UsageError(f"--trace would write over the Python file {path}. Name a new file, such as trace.json.")
+        return path
+
+    path_type = click.Path(dir_okay=False, readable=False, path_type=Path)
+    return click.option("--trace", "trace_path", type=path_type, callback=refuse_python, help=help_text)
+
+
 def check_outputs(what: str, kind: DocumentKind, output_format: str, outputs: Iterable[Path]) -> None:
     """Refuses a format that cannot hold this kind, for a command whose kind depends on a flag, which `what` names."""
     endings = formats.endings_for(kind)
@@ -98,21 +115,19 @@ def check_outputs(what: str, kind: DocumentKind, output_format: str, outputs: It
         raise UsageError(f"{what} cannot print {output_format}. Give --format one of {' '.join(names)}.")
 
 
-def refuse_overwriting_inputs(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
-    """Refuses to write over a file that is being read, under whatever name."""
-    for output in filter(os.path.exists, outputs):
-        if any(os.path.exists(path) and output.samefile(path) for path in inputs):
-            raise UsageError(f"{output} is being read, and writing it would lose that run. Name another file.")
-
-
 def emit(kind: DocumentKind, document: object, view: View, output_format: str, outputs: Iterable[Path]) -> None:
     """Writes a document to each file, and prints it: as `view` lays it out, or in the format that was asked for.
 
-    It is printed even if a file cannot be written, so that the measurements are not lost.
+    A file that cannot be written keeps neither the others nor the printing from happening, so that the measurements
+    are not lost. The first such error is raised at the end.
     """
+    errors = []
     try:
         for path in outputs:
-            formats.save(kind, document, path)
+            try:
+                formats.save(kind, document, path)
+            except UsageError as error:
+                errors.append(error)
     finally:
         if output_format == TERMINAL_FORMAT:
             show(view)
@@ -120,3 +135,5 @@ def emit(kind: DocumentKind, document: object, view: View, output_format: str, o
             ending = formats.named_formats(*formats.ALL_KINDS)[output_format]
             sys.stdout.buffer.write(formats.render(kind, document, ending))
             sys.stdout.flush()
+    if errors:
+        raise errors[0]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from gpubench.export.formats import write_file
 from gpubench.export.run_set import RunSet
 from gpubench.export.trace import render_trace
+from gpubench.files import write_file
 from gpubench.records.comparison import Comparison
 from gpubench.records.run import Run
 from gpubench.wording import comparison_text

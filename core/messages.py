@@ -13,13 +13,14 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpubench.errors import GpubenchError, UsageError
+from gpubench.errors import GpubenchError, OutputIsInput, UsageError
 from gpubench.records.diagnostics import Capability, Readings, SelfTestCheck
 from gpubench.records.result import Params, Result, Status, point_key
 from gpubench.records.run import Device, Environment
 from gpubench.records.settings import Settings
 from gpubench.records.timers import Pass, cache_on, timer_on
 from gpubench.suite.discovery import SourceFile
+from gpubench.text import encodable
 
 # These words in an error of the old side of --against mean that git does not hold a file that it imports.
 NEEDS_BUILDING = "needs building"
@@ -86,6 +87,7 @@ class ResultMessage(Struct, tag=True):
     """Carries one finished result."""
 
     result: Result
+    sources: dict[str, str] = {}  # as in Plan, with what has been imported since
 
 
 class FatalError(Struct, tag=True):
@@ -93,9 +95,17 @@ class FatalError(Struct, tag=True):
 
     message: str
     exit_status: int
+    output_is_input: bool = False
+
+    @classmethod
+    def of(cls, error: GpubenchError) -> "FatalError":
+        """Returns the message that carries an error."""
+        return cls(encodable(str(error)), error.exit_status, isinstance(error, OutputIsInput))
 
     def as_exception(self, prefix: str = "") -> GpubenchError:
         """Returns the error to raise in the supervisor."""
+        if self.output_is_input:
+            return OutputIsInput(prefix + self.message)
         kind = UsageError if self.exit_status == UsageError.exit_status else GpubenchError
         return kind(prefix + self.message)
 
@@ -121,6 +131,7 @@ class WorkerConfig(Struct, tag=True):
     baseline_checkout: BaselineCheckout | None = None
     peer_workers: int = 0  # other workers of this run on the same device
     names_are_checked: bool = False  # another worker checks -k, -p and --provider, which may match nothing here
+    replaced_files: list[bytes] = []  # the paths of those that the command will write over, which no code may read
 
 
 class Plan(Struct, tag=True):
@@ -129,6 +140,7 @@ class Plan(Struct, tag=True):
     points: list[PlannedPoint]
     notices: list[str] = []
     unimportable: dict[str, str] = {}  # the files of a baseline checkout that failed to import, and why
+    sources: dict[str, str] = {}  # a digest of each file of the project that was imported, by its path there
 
 
 class DescribeRequest(Struct, tag=True):
@@ -192,6 +204,8 @@ class PointDone(Struct, tag=True):
     offered: Offered = Offered()
     device_lost: bool = False  # the worker must be replaced, and the point is not over
     needs_new_worker: bool = False  # the point is over, and the next had better have a new process
+    is_filled: bool = False  # the points so far have left much memory in use
+    was_given_up: bool = False  # the point ran out of memory in a filled worker, and is to be tried in a new one
 
 
 # Remote sampling, by which --against interleaves the timers of two workers.

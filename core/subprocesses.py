@@ -1,9 +1,12 @@
 """Starts child processes, cleans up after them, and says how they ended."""
 
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+
+from gpubench.tracebacks import describe_error, traceback_text
 
 
 class Reaper:
@@ -40,6 +43,28 @@ def python_command(module: str) -> list[str]:
     # The working folder is taken off the path, or a user's random.py would break the import of torch.
     program = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
     return [sys.executable, "-u", "-c", program]
+
+
+def end_if_forked(parent: int, error: BaseException | None = None) -> None:
+    """Ends this process, unless it is `parent`, as Python would end a program with that error or with none.
+
+    A child that the user's code has forked comes back into gpubench's code, and would there go on with the run.
+    """
+    if os.getpid() == parent:
+        return
+    status = 1
+    try:
+        if error is None:
+            status = 0
+        elif not isinstance(error, SystemExit):
+            print(traceback_text(error) or describe_error(error), file=sys.stderr)
+        elif isinstance(error.code, int | None):
+            status = error.code or 0
+        else:
+            print(error.code, file=sys.stderr)
+        sys.stdout.flush()
+    finally:
+        os._exit(status & 0xFF)
 
 
 def describe_exit(status: int) -> str:

@@ -12,6 +12,16 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)
 
 
+def encodable(text: str) -> str:
+    """Returns the text with escapes for what UTF-8 cannot hold, such as the stray bytes of a file's name."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def is_encodable(text: str) -> bool:
+    """Tells whether UTF-8 can hold the text as it is."""
+    return encodable(text) == text
+
+
 def significant(value: float, digits: int = 3) -> str:
     """Writes a number with at least `digits` significant digits, and no exponent for any usual size."""
     if value == 0 or not math.isfinite(value) or not 1e-4 <= abs(value) < 1e9:

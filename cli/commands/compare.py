@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from gpubench.errors import UsageError
+from gpubench.files import check_destinations
 
-from ..output import accept_outputs_option, fail_above_option, output_options, refuse_overwriting_inputs
+from ..output import accept_outputs_option, fail_above_option, output_options
 
 
 @click.command("compare", short_help="Say what became faster or slower between two runs.")
@@ -35,7 +36,7 @@ def command(
     if len(paths) not in (0, 2):
         raise UsageError("name two runs, the old and then the new, or none for the last two: gpubench compare OLD NEW")
     paths = paths or last_two_runs()
-    refuse_overwriting_inputs(paths, outputs)
+    check_destinations(outputs, read=paths)
     old, new = map(read_run_or_export, paths)
     names = click.format_filename(paths[0]), click.format_filename(paths[1])
     comparison = prepare_comparison(old, new, names, fail_above, accept_outputs)

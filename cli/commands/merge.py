@@ -5,7 +5,9 @@ from pathlib import Path
 
 import click
 
-from ..output import output_options, refuse_overwriting_inputs
+from gpubench.files import check_destinations
+
+from ..output import output_options
 from ..views.terminal import notice
 
 
@@ -25,7 +27,7 @@ def command(paths: tuple[Path, ...], output_format: str, outputs: tuple[Path, ..
 
     from ..show import show_run
 
-    refuse_overwriting_inputs(paths, outputs)
+    check_destinations(outputs, read=paths)
     run, problems, notes = merge({click.format_filename(path): read_run_or_export(path) for path in paths})
     run_file = next((path for path in outputs if path.suffix.lower() == ".jsonl"), None) or new_run_path("merged")
     with RunWriter(run_file, run):

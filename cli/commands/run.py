@@ -9,17 +9,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from gpubench.errors import UsageError
+from gpubench.errors import OutputIsInput, UsageError
+from gpubench.files import check_destinations, is_same_file, working_folder
 from gpubench.records.result import FAILED
 from gpubench.records.run import Run
 
 from ..interruption import Interruption
-from ..output import accept_outputs_option, check_outputs, emit, fail_above_option, output_options, plot_option
+from ..output import (
+    accept_outputs_option,
+    check_outputs,
+    emit,
+    fail_above_option,
+    output_options,
+    plot_option,
+    trace_option,
+)
 from ..run_options import settings_from, settings_options
 from ..views.terminal import notice
 
 if TYPE_CHECKING:
     from gpubench.supervisor.run import Supervisor
+
+_LONGEST_RUN_NAME = 50
 
 
 class _Destinations(NamedTuple):
@@ -30,6 +41,16 @@ class _Destinations(NamedTuple):
     outputs: list[Path]
     trace: Path | None
     plot: bool
+
+    @property
+    def old_run_file(self) -> Path:
+        """Returns the run file of the commit's side, under --against."""
+        return self.run_file.with_suffix(".old.jsonl")
+
+    @property
+    def exports(self) -> list[Path]:
+        """Returns the files that are written when the run is over."""
+        return [*self.outputs, self.trace] if self.trace else self.outputs
 
 
 class _WithScriptArguments(click.Command):
@@ -50,12 +71,7 @@ class _WithScriptArguments(click.Command):
 @click.option("--against", metavar="REF", help="Compare the working tree with a git commit.")
 @fail_above_option
 @accept_outputs_option
-@click.option(
-    "--trace",
-    "trace_path",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write a Perfetto trace. Adds the kernel timer.",
-)
+@trace_option("Write a Perfetto trace. Adds the kernel timer.")
 @click.option("--check-only", is_flag=True, help="Compare outputs, and time nothing.")
 @click.option("--once", is_flag=True, help="Launch each provider once in an NVTX range, for ncu or nsys.")
 @click.option("--list", "list_only", is_flag=True, help="Show the points, and run no set-up.")
@@ -124,18 +140,28 @@ def command(
     elif settings.ray:
         supervisor.on_output = partial(print, file=sys.stderr)
     named = next((path for path in outputs if path.suffix.lower() == ".jsonl"), None)
-    path = resume or named or new_run_path(Path(os.path.abspath(settings.paths[0])).stem)
-    destinations = _Destinations(
-        path, output_format, [output for output in outputs if output != path], trace_path, plot
-    )
+    path = resume or named or new_run_path(_run_name(settings.paths[0]))
+    exports = [output for output in outputs if output.suffix.lower() != ".jsonl" or not is_same_file(output, path)]
+    to = _Destinations(path, output_format, exports, trace_path, plot)
     if list_only:
         check_outputs("--list", "table", output_format, outputs)
-        sys.exit(_list(supervisor, destinations))
+        check_destinations(to.outputs, read=[resume] if resume else [])
+        supervisor.prepare(to.outputs)
+        sys.exit(_list(supervisor, to))
     if against:
-        check_outputs("--against", "comparison", output_format, destinations.outputs)
-        sys.exit(_against(supervisor, fail_above, accept_outputs, destinations))
+        check_outputs("--against", "comparison", output_format, to.outputs)
+        supervisor.prepare([to.old_run_file, to.run_file, *to.exports])
+        sys.exit(_against(supervisor, fail_above, accept_outputs, to))
     check_outputs("a run", "runs", output_format, outputs)
-    sys.exit(_run(supervisor, earlier, destinations))
+    if resume:
+        check_destinations(to.exports, read=[resume])
+    supervisor.prepare([to.run_file, *to.exports], earlier)
+    sys.exit(_run(supervisor, earlier, to))
+
+
+def _run_name(path: str) -> str:
+    """Returns what a run file is named after: the start of the name of the first file or folder."""
+    return Path(os.path.normpath(os.path.join(working_folder() or "", path))).stem[:_LONGEST_RUN_NAME]
 
 
 def _refuse_together(flag: str, given: object, others: dict[str, object]) -> None:
@@ -153,7 +179,7 @@ def _list(supervisor: "Supervisor", to: _Destinations) -> int:
     from ..views.plan import plan_view
 
     with Interruption() as interruption:
-        plan = list_points(supervisor.worker_config())
+        plan = list_points(supervisor.worker_config)
         for text in plan.notices:
             notice(text)
         emit("table", plan_table(plan.points), partial(plan_view, plan.points), to.output_format, to.outputs)
@@ -164,9 +190,9 @@ def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> in
     """Measures and shows a run, and returns the exit status. Results are shown even if an error ends it."""
     try:
         interrupted = _measure(supervisor, [to.run_file], earlier)
-    except BaseException:
+    except BaseException as error:
         if supervisor.runs and supervisor.runs[0].results:
-            _show_run(supervisor, to)
+            _show_run(supervisor, to._replace(outputs=[], trace=None) if isinstance(error, OutputIsInput) else to)
         raise
     if not supervisor.runs:
         return interrupted
@@ -178,7 +204,7 @@ def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> in
 
 def _against(supervisor: "Supervisor", fail_above: float | None, accept_outputs: bool, to: _Destinations) -> int:
     """Measures both sides of --against, shows the comparison of their runs, and returns the exit status."""
-    old_path, new_path = to.run_file.with_suffix(".old.jsonl"), to.run_file
+    old_path, new_path = to.old_run_file, to.run_file
     interrupted = _measure(supervisor, [old_path, new_path])
     if not supervisor.runs:
         return interrupted

@@ -29,7 +29,10 @@ def command(tool: str, output_format: str, outputs: tuple[Path, ...], **options:
 
     from ..views.sanitize import sanitize_view
 
-    found = sanitize(settings_from(options), tool, lambda file, provider: notice(f"Checking {provider} of {file}..."))
+    def announce(file: str, provider: str) -> None:
+        notice(f"Checking {provider} of {file}...")
+
+    found = sanitize(settings_from(options), tool, announce, outputs)
     columns = SanitizerResult.__struct_fields__
     values = [astuple(result) for result in found]
     texts = [["" if cell is None else str(cell) for cell in row] for row in values]

@@ -8,6 +8,7 @@ from gpubench.export.text_grids import RESULT_FIGURES, share_bar
 from gpubench.records.devices import is_cpu
 from gpubench.records.result import Result
 from gpubench.records.run import ReportData, Run
+from gpubench.records.settings import Settings
 from gpubench.text import duration
 from gpubench.wording import run_text
 from gpubench.wording.modes import varying_modes_of_timed
@@ -65,20 +66,22 @@ def run_view(run: Run, width: int) -> Iterator[Line]:
     for (file, benchmark), results in groupby(run.results, lambda result: (result.file, result.benchmark)):
         yield []
         yield from benchmark_heading(file, benchmark, width)
-        yield from _benchmark_table(list(results), modes, footnotes, width, run.settings.breakdown)
+        yield from _benchmark_table(list(results), modes, footnotes, width, run.settings)
     yield []
     for (code, message), number in footnotes.items():
         yield from paragraph(f"{code}: {message}", width, "yellow", first=f"[{number}] ")
     legend = run_text.legend(run.results)
     if any(result.roofline.bound for result in run.results):
         legend.append("◀ marks the limit that binds.")
+    if not run.settings.traceback and any(result.traceback for result in run.results):
+        legend.append("--traceback, with `run` or `report`, shows the calls that led to each failure.")
     if legend:
         yield from paragraph(" ".join(legend), width, "dim")
     yield from paragraph(run_text.summary(run), width)
 
 
 def _benchmark_table(
-    results: list[Result], modes: list[str], footnotes: Footnotes, width: int, breakdown: bool
+    results: list[Result], modes: list[str], footnotes: Footnotes, width: int, settings: Settings
 ) -> Iterator[Line]:
     """Yields the column headings if anything was timed, and then each point with its results."""
     headings = [Span(column, "bold") for column in _COLUMNS]
@@ -92,8 +95,10 @@ def _benchmark_table(
         yield from point_heading(first_result.params, width)
         for result, cells in point_rows:
             yield from _result_lines(result, cells, layout, width)
-            for detail in run_text.details(result, breakdown):
+            for detail in run_text.details(result, settings.breakdown):
                 yield from paragraph(detail, width, "dim", first=_INDENT, rest=_INDENT + "  ")
+            if settings.traceback and result.traceback:  # not wrapped, so that its carets stay under their code
+                yield from ([Span(_INDENT + line)] for line in result.traceback.splitlines())
 
 
 def _fit_columns(headings: list[Span], rows: list[tuple[Result, list[Span]]], width: int) -> _Layout:

@@ -19,6 +19,7 @@ from gpubench.checks.tensor_pairs import NotComparable as NotComparable
 from gpubench.checks.tensor_pairs import TensorPair, find_blind_spot, find_first_mismatch
 from gpubench.checks.tolerance import Tolerance
 from gpubench.suite.case import Case
+from gpubench.tracebacks import error_text
 from gpubench.work.nested_values import leaves_by_path, map_tensors
 
 TensorsByPath = dict[str, torch.Tensor]
@@ -223,7 +224,7 @@ def _run_own_check(pair: _OutputPair, check: Callable[[Any, Any], Any]) -> str |
     try:
         verdict = check(pair.actual, pair.expected)
     except AssertionError as error:
-        return f"the case's check failed: {' '.join(str(error).split())[:400]}".removesuffix(": ")
+        return f"the case's check failed: {' '.join(error_text(error).split())[:400]}".removesuffix(": ")
     if isinstance(verdict, torch.Tensor):
         verdict = verdict.all()
     return None if verdict is None or verdict else "the case's check returned False"

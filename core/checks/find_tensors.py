@@ -6,20 +6,32 @@ same input of another call. For a walk over containers alone, see `gpubench.work
 
 import collections
 import functools
+import gc
+import sys
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from gpubench.tracebacks import is_user_file
 from gpubench.work.torch_internals import accumulated_leaf
 from gpubench.work.triton_internals import is_descriptor_class
 
 CLOSURE = "closure"  # the root of the paths that start at the function, and not at its arguments
-Wanted = TypeVar("Wanted")
 _STANDARD_MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
-_MOST_DEPTH = 8
-_MOST_OBJECTS = 100_000
+MOST_DEPTH = 64
+MOST_OBJECTS = 100_000  # that are entered, which tensors and plain data are not
+_LIBRARY_DEPTH = 8  # beyond it, a library's functions and objects are taken to lead only to its own state
+_LARGE_CONTAINER = 1000
+_LONGEST_PATH = 60  # in a message
+_PLAIN_VALUES = frozenset({str, bytes, int, float, bool, type(None)})
+_PLAIN_CONTAINERS = frozenset({list, tuple, dict})
+# Objects of these classes hold what the user has put into them, whoever defines the class.
+_HOLDERS = (
+    *(dict, list, tuple, collections.deque, types.SimpleNamespace, functools.partial),
+    *(torch.Tensor, torch.Generator, torch.nn.Module, torch.optim.Optimizer),
+)
 _NEVER_ENTERED = (str, bytes, int, float, complex, type(None), type, types.ModuleType, torch.dtype, torch.device)
 # The objects and functions of these hold their own state, and none of the user's.
 _LIBRARIES = ("torch", "triton", "gpubench", "numpy", "logging")
@@ -31,39 +43,85 @@ def is_closure_path(path: str) -> bool:
 
 
 def reachable_tensors(roots: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """Returns the tensors within reach of the named roots, by path, less those of lazy modules that have no data."""
-    found = reachable(roots, torch.Tensor)
-    return {path: tensor for path, tensor in found.items() if not torch.nn.parameter.is_lazy(tensor)}
+    """Returns the tensors within reach of the named roots, by path."""
+    return TensorSearch(roots).tensors
 
 
-def reachable(roots: Mapping[str, Any], wanted: type[Wanted]) -> dict[str, Wanted]:
-    """Returns each object of the wanted class within reach of the named roots, under the first path that leads to it.
+class TensorSearch:
+    """Finds each tensor and generator within reach of the named roots, under the first path that leads to it.
 
-    It looks in containers, modules, optimizers, plain objects, closures and autograd's graphs.
+    It looks in containers, modules, optimizers, plain objects, closures and autograd's graphs. The tensors of lazy
+    modules, which have no data, are left out.
     """
-    found: dict[str, Wanted] = {}
-    seen: dict[int, Any] = {}  # keeps each object alive, so that its id is not used again
-    with_graphs: dict[str, torch.Tensor] = {}
 
-    def visit(path: str, value: Any, depth: int) -> None:
-        if isinstance(value, _NEVER_ENTERED) or id(value) in seen or len(seen) > _MOST_OBJECTS:
+    def __init__(self, roots: Mapping[str, Any]):
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.generators: list[torch.Generator] = []
+        self.gave_up: str | None = None  # where and why, if it did
+        self._seen: dict[int, Any] = {}  # keeps each object alive, so that its id is not used again
+        for name, root in roots.items():
+            self._search(name, root)
+        # These come last, so that a tensor with a path of its own keeps it.
+        for path, tensor in list(self.tensors.items()):
+            if tensor.grad_fn is not None:
+                self._search(f"{CLOSURE}.{path}.leaves", list(_graph_leaves(tensor)))
+
+    def _search(self, name: str, root: Any) -> None:
+        self._objects_left = MOST_OBJECTS  # for each root, so that a large one does not hide the others
+        self._visit(name, root, 0)
+
+    def _visit(self, path: str, value: Any, depth: int) -> None:
+        if isinstance(value, _NEVER_ENTERED) or id(value) in self._seen:
             return
-        seen[id(value)] = value
-        if isinstance(value, wanted):
-            found[path] = value
+        if depth >= _LIBRARY_DEPTH and _belongs_to_a_library(value):
+            return
+        self._seen[id(value)] = value
         if isinstance(value, torch.Tensor):
-            if value.grad_fn is not None:
-                with_graphs[path] = value
-        elif depth < _MOST_DEPTH:
-            for step, child in _children(value):
-                visit(path + step, child, depth + 1)
+            if not torch.nn.parameter.is_lazy(value):
+                self.tensors[path] = value
+        elif isinstance(value, torch.Generator):
+            self.generators.append(value)
+        elif not _is_large_plain_data(value):
+            self._enter(path, value, depth)
 
-    for name, root in roots.items():
-        visit(name, root, 0)
-    # These come last, so that a tensor with a path of its own keeps it.
-    for path, tensor in list(with_graphs.items()):
-        visit(f"{CLOSURE}.{path}.leaves", list(_graph_leaves(tensor)), 0)
-    return found
+    def _enter(self, path: str, value: Any, depth: int) -> None:
+        self._objects_left -= 1
+        if self._objects_left < 0:
+            self.gave_up = self.gave_up or f"at {path[:_LONGEST_PATH]}, after {MOST_OBJECTS:,} objects"
+        elif depth >= MOST_DEPTH:
+            self.gave_up = self.gave_up or f"{MOST_DEPTH} levels deep in {path[:_LONGEST_PATH]}"
+        else:
+            for step, child in _children(value):
+                self._visit(path + step, child, depth + 1)
+
+
+def _is_large_plain_data(value: Any) -> bool:
+    """Tells whether a large container holds only numbers, text and containers of those, as a vocabulary does.
+
+    It takes a whole level at a time, which is many times quicker than the search.
+    """
+    if type(value) not in _PLAIN_CONTAINERS or len(value) < _LARGE_CONTAINER:
+        return False
+    level = [value]
+    for _ in range(_LIBRARY_DEPTH):
+        level = gc.get_referents(*level)
+        kinds = set(map(type, level))
+        if kinds <= _PLAIN_VALUES:
+            return True
+        if not kinds <= _PLAIN_VALUES | _PLAIN_CONTAINERS:
+            return False
+        level = list({id(item): item for item in level if type(item) in _PLAIN_CONTAINERS}.values())
+    return False
+
+
+def _belongs_to_a_library(value: Any) -> bool:
+    """Tells whether `value` is a function or a plain object of Python's own or of an installed package."""
+    if isinstance(value, types.FunctionType):
+        return not is_user_file(value.__code__.co_filename)
+    if isinstance(value, _HOLDERS):
+        return False
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    return file is not None and not is_user_file(file)
 
 
 def _graph_leaves(tensor: torch.Tensor) -> Iterator[torch.Tensor]:

@@ -33,7 +33,7 @@ from typing import Any
 import torch
 
 from gpubench.checks.compare_outputs import CallOutputs, TensorsByPath, output_tensors
-from gpubench.checks.find_tensors import CLOSURE, reachable, reachable_tensors
+from gpubench.checks.find_tensors import CLOSURE, TensorSearch
 from gpubench.checks.lazy_outputs import holds_wrapper
 from gpubench.checks.origins import OriginWatcher
 from gpubench.checks.storage_ranges import (
@@ -60,15 +60,16 @@ class InputSnapshot:
     def __init__(self, function: Function, case: Case):
         self._case = case
         self._roots = {"args": case.args, "kwargs": case.kwargs, "grad_to_none": case.grad_to_none, CLOSURE: function}
-        generators = reachable(self._roots, torch.Generator).values()
-        self._generator_states = [(generator, generator.get_state()) for generator in generators]
+        search = TensorSearch(self._roots)
+        self._generator_states = [(generator, generator.get_state()) for generator in search.generators]
+        self.search_gave_up: str | None = None  # where and why, if some inputs may not have been found
         self._inputs: TensorsByPath = {}
         self._saved_gradients: dict[str, torch.Tensor | None] = {}  # the `.grad` of each leaf, by the leaf's path
         self.ranges: list[StorageRange] = []
         self.changed: list[StorageRange] = []  # the ranges that the latest recorded call changed
         self._starting_values: dict[StorageRange, torch.Tensor] = {}  # of the ranges that the checked call changed
         self._checksums: dict[StorageRange, torch.Tensor] = {}  # of the others
-        self.add_new_tensors()
+        self._add_tensors(search)
         self.first_inputs = dict(self._inputs)  # which leaves out whatever a call has made and kept
 
     @property
@@ -83,10 +84,14 @@ class InputSnapshot:
 
     def add_new_tensors(self) -> None:
         """Saves the tensors that have come within reach, such as the state that an optimizer's first step makes."""
+        self._add_tensors(TensorSearch(self._roots))
+
+    def _add_tensors(self, search: TensorSearch) -> None:
+        self.search_gave_up = self.search_gave_up or search.gave_up
         known = {id(tensor) for tensor in self._inputs.values()}
         new = {
             path: tensor
-            for path, tensor in reachable_tensors(self._roots).items()
+            for path, tensor in search.tensors.items()
             if id(tensor) not in known and path not in self._inputs
         }
         gradients = {path: tensor.grad for path, tensor in new.items() if tensor.is_leaf}

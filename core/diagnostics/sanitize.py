@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -37,12 +38,14 @@ class SanitizerResult(Struct, kw_only=True):
     message: str | None = None
 
 
-def sanitize(settings: Settings, tool: str, on_start: Callable[[str, str], None]) -> list[SanitizerResult]:
+def sanitize(
+    settings: Settings, tool: str, on_start: Callable[[str, str], None], destinations: Sequence[Path] = ()
+) -> list[SanitizerResult]:
     """Checks each provider of each file in a process of its own, since the tool sums up a whole process.
 
-    `on_start` is given the file and the provider before each check.
+    `on_start` is given the file and the provider before each check. `destinations` will be written afterwards.
     """
-    config = worker_config(replace(settings, mode="set-up"))
+    config = worker_config(replace(settings, mode="set-up"), destinations=destinations)
     launcher = sanitizer_launcher(tool)
     rows_by_provider: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for row in _set_up_every_point(config):

@@ -84,10 +84,10 @@ How a Result is filled in
 7. `recheck.py`: status and message if the output has become wrong, or is stale. If it finds any fault, the work of
    step 5 and the roofline are decided again.
 
-Each of steps 3 to 7 may add warnings. At any step, `error_boundary.py` may end the row with a status and a message.
-After the engine, the worker fills in inputs, output_change and output_fingerprints, a script's recorder fills in
-script, and the supervisor fills in repeat, rounds_s and host_rounds_s. Each view works out speedup, headroom and
-disagreement for itself.
+Each of steps 3 to 7 may add warnings. At any step, `error_boundary.py` may end the row with a status, a message and
+a traceback. After the engine, the worker fills in inputs, output_change and output_fingerprints, a script's recorder
+fills in script, and the supervisor fills in repeat, rounds_s and host_rounds_s. Each view works out speedup, headroom
+and disagreement for itself.
 """
 
 import contextlib
@@ -105,6 +105,7 @@ from gpubench.engine.recheck import DeviceLostOnNewValues, recheck
 from gpubench.engine.recheck_inputs import PassedProvider
 from gpubench.engine.setup import Setup
 from gpubench.engine.time_providers import Sampler, rate_again, time_providers
+from gpubench.files import working_folder_restored
 from gpubench.records.result import Result
 from gpubench.records.settings import Settings
 from gpubench.records.timers import uses_graph, uses_profiler
@@ -122,6 +123,7 @@ class Hooks(NamedTuple):
     watchers: Sequence[Watcher] = ()  # see one untimed call of each provider
     sampler: Sampler | None = None  # in place of this process's own sampling loop
     counts_work: bool = True
+    gets_ctrl_c: bool = True  # if not, a KeyboardInterrupt is an error like any other
     on_outputs: OutputsHook | None = None  # sees the outputs of each provider that is checked, before any timing
 
 
@@ -139,7 +141,7 @@ def measure_point(
     `blank` is the point's row with nothing measured yet, of which each result is a filled-in copy. `failed` holds the
     provider and timer of each row that is not to be tried again.
     """
-    setup = Setup(point, blank, settings, ErrorBoundary(backend, listener, set(failed)))
+    setup = Setup(point, blank, settings, ErrorBoundary(backend, listener, set(failed), hooks.gets_ctrl_c))
     if settings.mode != "time":
         _run_untimed(setup, hooks)
         return setup.offered
@@ -204,7 +206,7 @@ def _providers_on_stream(setup: Setup, for_graphs: bool) -> Iterator[list[Provid
     backend = setup.boundary.backend
     token = measured_device.set(backend.device)
     try:
-        with backend.selected(for_graphs), flags_restored():
+        with backend.selected(for_graphs), flags_restored(), working_folder_restored():
             yield setup.make_providers()
     finally:
         measured_device.reset(token)

@@ -30,7 +30,7 @@ from gpubench.records.warnings import has_warning
 from gpubench.suite.case import Case
 from gpubench.suite.skipping import Skipped
 from gpubench.tracebacks import describe_error
-from gpubench.warnings.output_faults import lazy_output, overrun, unchecked
+from gpubench.warnings.output_faults import inputs_not_found, lazy_output, overrun, unchecked
 from gpubench.work.count import count_work
 from gpubench.work.decide import Count
 from gpubench.work.nested_values import clone_nested
@@ -91,6 +91,8 @@ class Precheck:
         snapshot = InputSnapshot(provider.function, provider.case)
         overrun_finder = OverrunFinder(snapshot.inputs if self._compares_outputs(provider) else {})
         outputs = self._first_outputs(provider, snapshot)
+        if snapshot.search_gave_up:
+            provider.warn(inputs_not_found(snapshot.search_gave_up))
         reads_what_it_writes = self._changed_inputs.add(provider, snapshot, outputs)
         if overrun_finder.is_needed:
             _look_for_overrun(provider, snapshot, overrun_finder)

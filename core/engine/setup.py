@@ -15,6 +15,7 @@ from gpubench.records.timers import BREAKDOWN_TIMER, cache_on, timer_on, uses_pr
 from gpubench.suite.axes import Choice
 from gpubench.suite.benchmark import Point
 from gpubench.suite.case import Case, Function, as_case
+from gpubench.text import encodable
 from gpubench.tracebacks import definition_of
 
 
@@ -48,13 +49,13 @@ class Setup:
 
     def _from_provider_axis(self) -> list[Provider]:
         """Calls the setup once for each value of the `provider` axis, each time from the same flags."""
-        self.offered = [str(choice.label) for choice in self.point.providers]
+        self.offered = [_provider_name(choice.label) for choice in self.point.providers]
         count = len(self.offered)
         flags_before = current_flags()
         providers = []
         for index, choice in enumerate(self.point.providers):
             apply_flags(flags_before)
-            name = str(choice.label)
+            name = self.offered[index]
             if case := self._run_setup(choice, self._make_rows(name, index, count, None)):
                 (function,) = case.named_providers(name).values()
                 providers.append(self._make_provider(name, function, case, index, count))
@@ -65,7 +66,8 @@ class Setup:
         case = self._run_setup(None, self._make_rows(provider="", index=0, count=1, case=None))
         if case is None:
             return []
-        functions = case.named_providers(self.point.benchmark.name)
+        named = case.named_providers(self.point.benchmark.name)
+        functions = {_provider_name(name): function for name, function in named.items()}
         self.offered = list(functions)
         chosen = self.offered
         if self.settings.providers:
@@ -117,3 +119,8 @@ class Setup:
             for timer in timers
             if timer not in self.timers_done and (provider, timer) not in self.boundary.failed
         ]
+
+
+def _provider_name(label: object) -> str:
+    """Returns a name that can be stored. It is never empty, since a row with no provider stands for a whole setup."""
+    return encodable(str(label)) or "(unnamed)"

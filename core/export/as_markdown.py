@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from gpubench.export.table import Table, TextGrid
 from gpubench.export.text_grids import benchmark_grids, changes_grid
 from gpubench.records.comparison import Change, Comparison
+from gpubench.records.result import Result
 from gpubench.records.run import ReportData
-from gpubench.text import pluralize, printable
+from gpubench.text import params_text, pluralize, printable
 from gpubench.wording import comparison_text, run_text
 
 if TYPE_CHECKING:
@@ -78,11 +79,20 @@ def _run_blocks(report: ReportData) -> list[str]:
     blocks.append(_bullets(run_text.heading(run)))
     for title, grid in benchmark_grids(run):
         blocks += [f"### {_escape(title)}\n", _grid(grid)]
+    if run.settings.traceback:
+        blocks += [_traceback_block(result) for result in run.results if result.traceback]
     if footnotes:
         items = [f"{number}. **{_escape(code)}**: {_escape(text)}\n" for (code, text), number in footnotes.items()]
         blocks.append("".join(items))
     blocks.append(_paragraph(" ".join([*run_text.legend(run.results), run_text.summary(run)])))
     return blocks
+
+
+def _traceback_block(result: Result) -> str:
+    """Returns a failed row's name, and its traceback as an indented code block, which no text in it can end."""
+    name = " ".join(filter(None, [result.benchmark, params_text(result.params), run_text.provider_text(result)]))
+    lines = [f"    {printable(line)}\n" for line in (result.traceback or "").splitlines()]
+    return f"#### {_escape(name)}\n\n{''.join(lines)}"
 
 
 def _shows_no_change(row: Change) -> bool:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gpubench.errors import UsageError
+from gpubench.files import write_file
 
 DocumentKind = Literal["runs", "comparison", "table"]
 ALL_KINDS: tuple[DocumentKind, ...] = ("runs", "comparison", "table")
@@ -65,12 +66,3 @@ def render(kind: DocumentKind, document: object, ending: str) -> bytes:
 def save(kind: DocumentKind, document: object, path: Path) -> None:
     """Writes a document of that kind to `path`, in the format that its ending names."""
     write_file(path, render(kind, document, path.suffix.lower()))
-
-
-def write_file(path: Path, content: bytes) -> None:
-    """Writes a file, and makes its folder if need be. Raises UsageError if the place cannot be written to."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}. Name another place.") from error

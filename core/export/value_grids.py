@@ -54,6 +54,7 @@ _LATER_RESULT_COLUMNS: dict[str, Callable[[Result], object]] = {
     "mean_s": lambda result: result.mean_s,
     "speedup_footing": lambda result: result.speedup and result.speedup.footing,
     "speedup_statistic": lambda result: result.speedup and result.speedup.statistic,
+    "traceback": lambda result: result.traceback,
 }
 _CHANGE_COLUMNS: dict[str, Callable[[Change], object]] = {
     "provider": lambda row: row.provider,

@@ -3,7 +3,6 @@
 There is one file for each model of CPU and number of threads.
 """
 
-import contextlib
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from gpubench.errors import GpubenchError
+from gpubench.files import replacing
 from gpubench.hardware.cpu import cpu_name
 from gpubench.records.run import Peaks
 
@@ -57,14 +57,11 @@ def latest_cpu_peaks() -> tuple[int, Peaks] | None:
 def store_cpu_peaks(peaks: Peaks, threads: int) -> None:
     """Replaces the stored rates in one step, so that no reader sees half a file."""
     path = _file_path(threads)
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.json.encode(_CpuPeaksFile(_VERSION, cpu_name(), threads, peaks)))
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(msgspec.json.encode(_CpuPeaksFile(_VERSION, cpu_name(), threads, peaks)))
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise GpubenchError(
             f"cannot store the CPU's rates in {path.parent}: {error.strerror}. "
             "Set GPUBENCH_CACHE_DIR to a folder you can write to."

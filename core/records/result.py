@@ -1,8 +1,9 @@
 """Holds the record of one result. Field names are the stored format: add fields with defaults, and never rename one."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from gpubench.records.warnings import ResultWarning, unranked_codes, voids_time
 
@@ -143,6 +144,7 @@ class Result(Struct, kw_only=True):
     provider: str  # empty in a row that stands for a whole setup or file, which failed or was skipped
     status: Status
     message: str | None = None
+    traceback: str | None = None  # of a failure, without gpubench's own frames
     device: str
     timer: str
     cache: str
@@ -216,6 +218,18 @@ class Result(Struct, kw_only=True):
         if not work or not self.median_s or self.median_s < 0 or voids_time(self.warnings):
             return None
         return work / self.median_s
+
+
+class Failure(NamedTuple):
+    """Says why a row has no time."""
+
+    status: Status
+    message: str
+    traceback: str | None = None
+
+    def of_row(self, row: Result) -> Result:
+        """Returns a copy of the row that ends in this way."""
+        return replace(row, status=self.status, message=self.message, traceback=self.traceback)
 
 
 def has_time(result: Result) -> bool:

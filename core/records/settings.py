@@ -10,12 +10,14 @@ from msgspec import Struct
 from gpubench.errors import UsageError
 from gpubench.records.devices import parse_devices
 from gpubench.records.timers import CACHE_MODES, DEFAULT_GPU_TIMER, TIMERS, check_cache, check_timers
+from gpubench.text import is_encodable
 
 Item = TypeVar("Item")
 
 DEFAULT_BUDGET_S = 1.0
 DEFAULT_CI_PERCENT = 1.0
 DEFAULT_TIMEOUT_S = 300.0
+MOST_REPEATS_OR_SAMPLES = 10**9
 
 
 class SettingSpec(NamedTuple):
@@ -144,6 +146,12 @@ class Settings(Struct, kw_only=True):
         str | None, SettingSpec("--ray", "local|ADDRESS", "Run the workers on a Ray cluster.", changes_meaning=False)
     ] = None
     no_check: Annotated[bool, SettingSpec("--no-check", help="Do not compare outputs.")] = False
+    traceback: Annotated[
+        bool,
+        SettingSpec(
+            "--traceback", help="Show each failure's traceback.", changes_meaning=False, may_change_on_resume=True
+        ),
+    ] = False
     mode: Literal["time", "check", "once", "set-up"] = "time"  # how far each provider is taken
     trace: Annotated[bool, SettingSpec(may_change_on_resume=True)] = False
 
@@ -171,6 +179,13 @@ def validate_settings(settings: Settings) -> Settings:
             raise UsageError(f"{(spec.flag or name).removeprefix('--')} must be a number above 0, not {amount}.")
     if settings.samples is not None and (not isinstance(settings.samples, int) or settings.samples < 1):
         raise UsageError(f"samples must be a whole number, 1 or more, not {settings.samples}.")
+    for flag, count in (("--repeat", settings.repeat), ("--samples", settings.samples or 0)):
+        if count > MOST_REPEATS_OR_SAMPLES:
+            raise UsageError(f"{flag} {count:,} is over the limit of {MOST_REPEATS_OR_SAMPLES:,}. Ask for fewer.")
+    for name, spec in SETTINGS.items():
+        if not all(map(is_encodable, _texts_in(getattr(settings, name)))):
+            what = spec.flag or "an argument"
+            raise UsageError(f"{what} holds bytes that are not UTF-8, which a run file cannot. Retype or rename it.")
     if settings.mode == "check" and settings.no_check:
         raise UsageError("--check-only and --no-check leave nothing to do. Give one of them.")
     if settings.mode != "time" and (settings.sustained_s or settings.trace):
@@ -178,6 +193,15 @@ def validate_settings(settings: Settings) -> Settings:
             "--check-only and --once time nothing, so --sustained and --trace have no use. Leave them out."
         )
     return settings
+
+
+def _texts_in(value: object) -> list[str]:
+    """Returns the texts in the value of a setting."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return [text for item in value for text in _texts_in(item)]
+    return [value] if isinstance(value, str) else []
 
 
 def parse_split(split: str) -> tuple[int, int]:

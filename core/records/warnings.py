@@ -41,6 +41,7 @@ WARNINGS = {
     "lazy-output": WarningSpec(voids_time=True, faults_output=True, raised_by_do_bench=True),
     "cached-result": WarningSpec(voids_time=True, faults_output=True),
     "prepared-inputs": WarningSpec(unranked=True),
+    "edited-code": WarningSpec(),
     "mixed-precision": WarningSpec(),
     "work-mismatch": WarningSpec(),
     "synchronizes": WarningSpec("timer_limits:synchronizes"),

@@ -211,12 +211,12 @@ class ScriptRecorder(Session):
 
     def _report_failure(self, cell: _RunningCell, error: BaseException, definition: str | None) -> None:
         is_usable = self.backend.is_usable()
-        status, message = classify_error(error, definition, is_usable)
-        self.listener.error(error, status)
+        failure = classify_error(error, definition, is_usable)
+        self.listener.error(error, failure.status)
         if cell.calls and cell.calls[-1].outcome.error is error:
             self._report(cell.calls[-1].outcome.results)
         else:
-            self._report([replace(row, status=status, message=message) for row in self._untimed_rows(cell.row)])
+            self._report([failure.of_row(row) for row in self._untimed_rows(cell.row)])
         if not is_usable:
             self.exit_at_once()
 

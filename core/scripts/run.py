@@ -1,16 +1,16 @@
 """Runs a script as `__main__`, with `triton.testing` answered by ours."""
 
 import inspect
+import os
 import sys
 from types import ModuleType
-
-from msgspec.structs import replace
 
 from gpubench.engine.error_boundary import classify_error
 from gpubench.errors import UsageError
 from gpubench.records.timers import uses_graph
 from gpubench.scripts.recorder import ScriptRecorder
 from gpubench.scripts.redirect import redirect
+from gpubench.subprocesses import end_if_forked
 from gpubench.suite.loader import package_of
 from gpubench.testing import session
 from gpubench.testing.marks import Mark, sweeps_of
@@ -20,17 +20,18 @@ def run_script(recorder: ScriptRecorder, is_only_file: bool) -> None:
     """Runs the recorder's script. If it `is_only_file` of the run, options that match nothing in it are mistakes."""
     name, backend = recorder.planned.file, recorder.backend
     wants_help = not {"-h", "--help"}.isdisjoint(recorder.settings.script_args)
+    process = os.getpid()
     redirect()
     recorder.enter_script_phase()
     with session.replaced_by(recorder), backend.selected(any(map(uses_graph, recorder.settings.timers))):
         try:
             _execute(recorder)
+            end_if_forked(process)
             if not recorder.has_benchmarks and not wants_help:
                 _run_marks(recorder.marks, name)
             backend.synchronize()
-        except KeyboardInterrupt:
-            raise
         except BaseException as error:
+            end_if_forked(process, error)
             if isinstance(error, UsageError) and not recorder.points:
                 raise
             if isinstance(error, SystemExit) and error.code == UsageError.exit_status and not recorder.has_benchmarks:
@@ -81,9 +82,9 @@ def _report_failure(recorder: ScriptRecorder, error: BaseException) -> None:
     """Gives a row to the error that ended the script, unless it has one."""
     if error is recorder.reported_error:
         return
-    status, message = classify_error(error, None, recorder.backend.is_usable())
-    recorder.listener.error(error, status)
+    failure = classify_error(error, None, recorder.backend.is_usable())
+    recorder.listener.error(error, failure.status)
     if not recorder.listing:
-        recorder.listener.result(replace(recorder.script_row(), status=status, message=message))
+        recorder.listener.result(failure.of_row(recorder.script_row()))
     elif not recorder.points:  # later ones may only come of the NaN that a listing gives
-        raise UsageError(f"{recorder.planned.file} cannot be listed: {message}")
+        raise UsageError(f"{recorder.planned.file} cannot be listed: {failure.message}")

@@ -144,6 +144,7 @@ def _merge_environments(runs: Sequence[Run], results: Sequence[Result]) -> Envir
         devices = {device_id: device for device_id, device in devices.items() if device_id in used}
     libraries = dict.fromkeys(name for each in environments for name in each.versions)
     versions = {name: _join_distinct(each.versions.get(name, "none") for each in environments) for name in libraries}
+    sources = dict.fromkeys(name for each in environments for name in each.sources)
     return replace(
         environments[0],
         started=min(each.started for each in environments),
@@ -151,6 +152,8 @@ def _merge_environments(runs: Sequence[Run], results: Sequence[Result]) -> Envir
         platform=_join_distinct(each.platform for each in environments),
         versions=versions,
         triton_fingerprint=_join_distinct(each.triton_fingerprint or "" for each in environments) or None,
+        # Where the runs' files differ, no file has the joined digest, so the merged run cannot be resumed.
+        sources={name: _join_distinct(each.sources.get(name, "") for each in environments) for name in sources},
         devices=[devices[device_id] for device_id in sorted(devices)],
     )
 

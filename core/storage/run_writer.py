@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import json
 
 from gpubench.errors import UsageError
+from gpubench.files import draft_path
 from gpubench.records.result import Result
 from gpubench.records.run import Device, Run
 from gpubench.storage.runfile import RUNS_FOLDER, run_file_bytes
@@ -54,7 +55,7 @@ class RunWriter:
         if not os.fstat(self._file.fileno()).st_size:
             self._write(self._file, content)
             return
-        draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
+        draft = draft_path(self._path)
         try:
             replacement = _open_locked(draft)
             self._write(replacement, content)

@@ -21,20 +21,25 @@ class SourceFile(NamedTuple):
     name: str  # relative to the project, as results give it
     is_script: bool  # it has no gpubench.benchmark, and is run as __main__
 
+    @property
+    def root(self) -> Path:
+        """Returns the project's folder, to which `name` is relative."""
+        return Path(self.path).parents[len(Path(self.name).parts) - 1]
+
 
 def find_files(arguments: Iterable[str]) -> list[SourceFile]:
     """Returns each file that is named, and those files of each named folder that use `gpubench.benchmark`."""
     paths: list[Path] = []
     for argument in arguments:
         path = Path(os.path.abspath(argument))
-        if path.is_dir():
+        if os.path.isdir(path):
             found = [file for file in _python_files(path) if uses_benchmark(file)]
             if not found:
                 raise UsageError(f"no file under {argument} uses gpubench.benchmark. Name a file, or another folder.")
             paths += found
-        elif not path.exists():
+        elif not os.path.exists(path):
             raise UsageError(f"{argument} does not exist. Name a Python file, or a folder of them.")
-        elif path.suffix != ".py":
+        elif path.suffix != ".py" or not path.is_file():
             raise UsageError(f"{argument} is not a Python file. Name a .py file, or a folder of them.")
         else:
             paths.append(path)
@@ -66,6 +71,8 @@ def parse(path: Path) -> ast.Module:
     except SyntaxError as error:
         line = f"\n    {error.text.strip()}" if error.text else ""
         raise UsageError(f"{shown}:{error.lineno or 1}: {type(error).__name__}: {error.msg}{line}") from None
+    except (RecursionError, MemoryError):  # which is how Python's parser gives up
+        raise UsageError(f"{shown} is nested too deeply for Python to read. Split its longest expression.") from None
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {shown} as Python: {error}") from None
 
@@ -103,4 +110,4 @@ def _python_files(folder: Path) -> Iterator[Path]:
             for name in folders
             if not (name.startswith(".") or name in _SKIPPED_FOLDERS or Path(parent, name, "pyvenv.cfg").exists())
         )
-        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))
+        yield from filter(os.path.isfile, (Path(parent, name) for name in sorted(files) if name.endswith(".py")))

@@ -123,5 +123,5 @@ def _run_job(worker: WorkerClient, job: Job) -> Iterator[Event]:
     else:
         results = worker.measure(job.point, job.known[0], job.pass_name)
     for result in results:
-        yield ResultsArrived([result])
+        yield ResultsArrived([result], sources=worker.sources)
     yield JobEnded(job, {0: worker.offered})

@@ -44,6 +44,7 @@ class ResultsArrived(Struct):
 
     results: list[Result]
     side: int = 0
+    sources: dict[str, str] = {}  # the digests of the project's files, as the results' worker imported them
 
 
 class JobEnded(Struct):

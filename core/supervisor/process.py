@@ -17,6 +17,7 @@ from msgspec import msgpack
 
 from gpubench.messages import Reply, Request, WorkerStarted
 from gpubench.subprocesses import Reaper, describe_exit, python_command
+from gpubench.tracebacks import dumped_stack
 
 _POLL_S = 0.2
 _GRACE_S = 5.0
@@ -38,10 +39,11 @@ class ProcessOptions(NamedTuple):
 class ProcessFailed(Exception):
     """Says that the worker died, or did not answer in time. The message is a clause such as "was killed by ..."."""
 
-    def __init__(self, how: str, stack_dump: str, timed_out: bool):
+    def __init__(self, how: str, stack_dump: str, timed_out: bool, was_killed: bool = False):
         super().__init__(how)
-        self.stack_dump = stack_dump  # its Python stack at the end
+        self.stack = dumped_stack(stack_dump, timed_out)  # its Python stack at the end
         self.timed_out = timed_out
+        self.was_killed = was_killed  # by SIGKILL, as when the host runs out of memory
 
 
 class WorkerProcess:
@@ -87,7 +89,8 @@ class WorkerProcess:
                 how = self._describe_end(self._process.wait(_GRACE_S))
             except subprocess.TimeoutExpired:
                 how = "stopped answering"
-            raise ProcessFailed(how, self._read_stack_dump(), timed_out=False) from None
+            was_killed = self._process.returncode == -signal.SIGKILL
+            raise ProcessFailed(how, self._read_stack_dump(), timed_out=False, was_killed=was_killed) from None
         if isinstance(reply, WorkerStarted):
             self._worker_pid = reply.pid
             return self.receive(timeout_s)

@@ -3,8 +3,23 @@
 from collections.abc import Sequence
 
 from gpubench.errors import UsageError
+from gpubench.files import file_digest
 from gpubench.messages import PlannedPoint
 from gpubench.records.run import Environment, Run
+from gpubench.suite.discovery import SourceFile
+
+
+def check_sources(earlier: Run, files: Sequence[SourceFile]) -> None:
+    """Raises UsageError if a file of the project that the earlier run imported is no longer as it was."""
+    sources = earlier.environment.sources
+    if not any(file.name in sources for file in files):  # it has no digests, or is of other files
+        return
+    edited = [name for name, digest in sources.items() if file_digest(files[0].root / name) != digest]
+    if edited:
+        raise UsageError(
+            f"cannot resume: {', '.join(edited)} changed since the run began, so its rows would be of two programs. "
+            "Undo the change, or start a new run."
+        )
 
 
 def check_resumable(earlier: Run, now: Environment, points: Sequence[PlannedPoint]) -> None:

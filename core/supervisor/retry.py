@@ -17,10 +17,15 @@ class WorkerLost(Exception):
     """Says that a worker has been stopped in the middle of a request, and that the rows it cost have been given."""
 
 
+class WorkerWasFilled(WorkerLost):
+    """Says that a worker ran out of memory after earlier points had filled it, which has cost no row."""
+
+
 def retry_after_crashes(attempt: Callable[[], Iterator[Item]]) -> Iterator[Item]:
     """Yields the new results of `attempt`, and calls it again each time that it raises WorkerLost.
 
-    An attempt that is lost before it gives anything new is the last, since the next would end in the same way.
+    An attempt that is lost before it gives anything new is the last, since the next would end in the same way. That is
+    not so of a filled worker, and the new one that replaces it is never filled.
     """
     while True:
         made_progress = False
@@ -28,8 +33,8 @@ def retry_after_crashes(attempt: Callable[[], Iterator[Item]]) -> Iterator[Item]
             for item in attempt():
                 made_progress = True
                 yield item
-        except WorkerLost:
-            if made_progress:
+        except WorkerLost as lost:
+            if made_progress or isinstance(lost, WorkerWasFilled):
                 continue
         return
 

@@ -18,8 +18,9 @@ from gpubench.supervisor.local_pool import LocalPool
 from gpubench.supervisor.option_names import check_filters, check_provider_names
 from gpubench.supervisor.pool import Event, Job, JobEnded, JobStarted, LockOptions, Pool, ResultsArrived
 from gpubench.supervisor.process import ProcessOptions
-from gpubench.supervisor.resume import check_resumable
+from gpubench.supervisor.resume import check_resumable, check_sources
 from gpubench.supervisor.side import RunSide
+from gpubench.warnings.engine_faults import edited_code
 from gpubench.wording import notices
 
 
@@ -55,14 +56,17 @@ class Supervisor:
     # It gets each line that the workers print. With none, local workers print to standard error, and Ray's are silent.
     on_output: Callable[[str], None] | None = None
     runs: list[Run] = field(default_factory=list)  # of each side so far, which is all that an interrupted caller has
+    worker_config: WorkerConfig = field(init=False)
 
-    def worker_config(self) -> WorkerConfig:
-        """Returns the workers' configuration. Whatever is wrong with the files is raised here."""
-        return worker_config(self.settings, self.directory, self.debug)
+    def prepare(self, destinations: Sequence[Path], earlier: Run | None = None) -> None:
+        """Finds the files to run. Raises UsageError if they, the files to write or the `earlier` run rule that out."""
+        self.worker_config = worker_config(self.settings, self.directory, self.debug, destinations)
+        if earlier:
+            check_sources(earlier, self.worker_config.files)
 
     def pool(self) -> Pool:
-        """Returns the pool that this run needs, not yet started."""
-        config = self.worker_config()
+        """Returns the pool that this run needs, not yet started. Call `prepare` first."""
+        config = self.worker_config
         if self.against:
             from gpubench.supervisor.against.pool import AgainstPool
 
@@ -108,6 +112,7 @@ class Supervisor:
         has_script = any(point.is_script for point in plan.points)
         run.points = None if has_script else len(points)
         side = RunSide(run, points)
+        side.note_sources(plan.sources)
         # Rows that are added now were not interleaved with the other side's.
         if run.against and any(side.unfinished(repeat, None) for repeat in range(self.settings.repeat)):
             observer.notice(notices.resuming_one_side(run.against))
@@ -224,8 +229,14 @@ class _RepeatLoop:
                 self.observer.notice(event)
 
     def _store(self, arrived: ResultsArrived, repeat: int) -> None:
+        side = self.sides[arrived.side]
+        if side.note_sources(arrived.sources):
+            self.writers[arrived.side].rewrite()
+        edited = side.edited_sources(arrived.sources)
         for result in arrived.results:
             result.repeat = repeat
+            if edited:
+                result.warnings = [*result.warnings, edited_code(edited)]
             self.writers[arrived.side].append(result)
             self.observer.arrived(result)
         is_working_tree = arrived.side == len(self.sides) - 1

@@ -4,7 +4,7 @@ A run has one side for each version of the code: two with --against, and otherwi
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpubench.messages import Offered, PlannedPoint
 from gpubench.records.result import Result
@@ -28,6 +28,18 @@ class RunSide:
         self.script_axes += offered.axes
         if offered.providers and chosen and set(offered.providers).isdisjoint(chosen):
             self.empty.add(point.key)
+
+    def note_sources(self, sources: Mapping[str, str]) -> bool:
+        """Adds to the run's header the digests of the files that it lacks, and tells whether there were any."""
+        known = self.run.environment.sources
+        new = {name: digest for name, digest in sources.items() if name not in known}
+        known.update(new)
+        return bool(new)
+
+    def edited_sources(self, sources: Mapping[str, str]) -> list[str]:
+        """Returns the files that a worker has imported with another content than the header gives."""
+        known = self.run.environment.sources
+        return [name for name, digest in sources.items() if known.get(name, digest) != digest]
 
     def unfinished(self, repeat: int, device: str | None) -> dict[str, list[Result]]:
         """Returns, by key, the points that lack results in this repeat, each with those that it has.

@@ -4,15 +4,13 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from gpubench import messages
 from gpubench.errors import GpubenchError
-from gpubench.records.result import Result, Status
+from gpubench.records.result import Failure, Result, Status
 from gpubench.records.timers import Pass
 from gpubench.supervisor.process import ProcessFailed, ProcessOptions, WorkerProcess
-from gpubench.supervisor.retry import KnownResults, WorkerLost, retry_after_crashes
-from gpubench.tracebacks import describe_crash
+from gpubench.supervisor.retry import KnownResults, WorkerLost, WorkerWasFilled, retry_after_crashes
+from gpubench.tracebacks import describe_crash, stack_text
 
 Expected = TypeVar("Expected")
 
@@ -28,7 +26,9 @@ class WorkerClient:
         self._process: WorkerProcess | None = None
         self._phase = messages.Phase("starting", runs_user_code=False)
         self._has_measured = False
+        self._is_filled = False
         self._interrupted = False
+        self.sources: dict[str, str] = {}  # the digests of the project's files, as the latest worker imported them
         self.has_first_worker = True  # whether one process has answered every request, and still runs
         self.last_reply: messages.Reply | None = None  # what ended the latest `request`, unless the worker was lost
 
@@ -42,7 +42,7 @@ class WorkerClient:
     def start(self) -> None:
         """Starts a worker and returns at once, so that the caller can get ready while it imports torch."""
         self._process = WorkerProcess(self._options, interactive=self.config.debug)
-        self._has_measured = False
+        self._has_measured = self._is_filled = False
         self._send(self.config, "starting")
 
     def stop(self, gently: bool = False) -> None:
@@ -60,7 +60,9 @@ class WorkerClient:
 
     def plan(self) -> messages.Plan:
         """Waits until the worker has imported its files, and returns their points. Call it once, after `start`."""
-        return self._expect(messages.Plan)
+        plan = self._expect(messages.Plan)
+        self.sources = plan.sources
+        return plan
 
     def describe(self) -> messages.DeviceDescription:
         """Opens the device, and describes it as it is now."""
@@ -132,18 +134,29 @@ class WorkerClient:
         self._phase = phase or self._phase
         try:
             while isinstance(reply := self._receive(), messages.ResultMessage):
+                self.sources = reply.sources
                 if known.add(reply.result):
                     yield reply.result
         except ProcessFailed as failure:
             self.stop()
+            if failure.was_killed and self._is_filled and not self._interrupted:
+                raise WorkerWasFilled from None
             yield from filter(known.add, self._lost_rows(failure))
             raise WorkerLost from None
-        if isinstance(reply, messages.PointDone) and reply.device_lost:
+        if isinstance(reply, messages.PointDone):
+            self._end_point(reply)
+        self.last_reply = reply
+
+    def _end_point(self, done: messages.PointDone) -> None:
+        """Stops a worker that is not fit for another point. Raises WorkerLost if this one is not over."""
+        self._is_filled = done.is_filled
+        if done.device_lost:
             self.stop(gently=bool(self._options.launcher))  # a tool's report on the fault may need an orderly end
             raise WorkerLost
-        self.last_reply = reply
-        if isinstance(reply, messages.PointDone) and reply.needs_new_worker:
+        if done.needs_new_worker or done.was_given_up:
             self.stop(gently=True)
+        if done.was_given_up:
+            raise WorkerWasFilled
 
     def _restart_if_stopped(self) -> None:
         if self._process is None:
@@ -190,7 +203,7 @@ class WorkerClient:
         if not self._phase.rows:
             raise GpubenchError(message) from None
         status: Status = "timeout" if failure.timed_out else "crashed"
-        return [replace(row, status=status, message=message) for row in self._phase.rows]
+        return [Failure(status, message, stack_text(failure.stack)).of_row(row) for row in self._phase.rows]
 
     def _crash_message(self, failure: ProcessFailed) -> str:
         if failure.timed_out:
@@ -199,4 +212,4 @@ class WorkerClient:
                 text += " If it is only slow, raise --timeout."
         else:
             text = f"the worker {failure} while {self._phase.doing}"
-        return describe_crash(text, failure.stack_dump, self._phase.definition)
+        return describe_crash(text, failure.stack, self._phase.definition)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from gpubench.files import replacing
 from gpubench.testing.sweep import Benchmark
 
 
@@ -54,7 +55,8 @@ def make_folder(path: str) -> str:
 def write_index(folder: str, plot_names: Sequence[str]) -> None:
     """Writes the page that shows every plot in the folder."""
     images = [f'<img src="{quote(name.lstrip("/"))}.png" alt="{html.escape(name)}">\n' for name in plot_names if name]
-    Path(folder, "results.html").write_text(f"<html><body>\n{''.join(images)}</body></html>\n", encoding="utf-8")
+    with replacing(Path(folder, "results.html")) as file:
+        file.write(f"<html><body>\n{''.join(images)}</body></html>\n".encode())
 
 
 class SweepTable:
@@ -86,7 +88,8 @@ class SweepTable:
 
     def save(self, frame: Any, folder: str, precision: int) -> None:
         """Writes the data frame as CSV."""
-        frame.to_csv(self._path(folder, "csv"), index=False, float_format=f"%.{precision}f")
+        with replacing(self._path(folder, "csv")) as file:
+            frame.to_csv(file, index=False, float_format=f"%.{precision}f")
 
     def plot(self, folder: str, show: bool) -> None:
         """Draws a curve for each line, saves the figure if there is a folder, and shows it if asked to."""
@@ -113,7 +116,8 @@ class SweepTable:
         if benchmark.y_log and any(as_number(cell.value) > 0 for row in self._rows for cell in row):
             axes.set_yscale("log")
         if folder:
-            figure.savefig(self._path(folder, "png"))
+            with replacing(self._path(folder, "png")) as file:
+                figure.savefig(file, format="png")
         if show:
             pyplot.show()
 

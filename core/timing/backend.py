@@ -7,8 +7,9 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
+import psutil
 import torch
 
 from gpubench.errors import GpubenchError
@@ -28,6 +29,15 @@ class NotCold(Exception):
 
 class NothingToTime(GpubenchError):
     """Signals that a timer cannot be made, since the call launches nothing that it would see."""
+
+
+class MemoryUse(NamedTuple):
+    """Holds how many bytes are in use at one moment, and how many allocations have failed by then."""
+
+    host: int  # resident in this process
+    tensors: int = 0  # on the GPU
+    device: int = 0  # all that is in use on the GPU, by any library or process, less what PyTorch could release
+    failed_allocations: int = 0  # on the GPU
 
 
 class GpuUse(Watcher):
@@ -114,6 +124,10 @@ class Backend(ABC):
         `thorough` looks for every sign, and not only on a suspicion.
         """
         return None
+
+    def memory_use(self) -> MemoryUse:
+        """Returns the memory that is in use now."""
+        return MemoryUse(psutil.Process().memory_info().rss)
 
     def wake(self) -> None:  # noqa: B027 (most devices need nothing)
         """Brings an idle device up to its working clocks."""

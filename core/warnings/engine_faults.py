@@ -1,5 +1,7 @@
 """Holds the warnings that the engine adds as it meets each fault, before there is a time to check."""
 
+from collections.abc import Sequence
+
 from gpubench.records.warnings import ResultWarning
 
 NO_GPU_WORK = ResultWarning(
@@ -39,6 +41,15 @@ def mixed_precision(precision: str, wider: str) -> ResultWarning:
         "mixed-precision",
         f"This provider computes in {precision} and another in {wider}, which may be why their speeds differ. "
         "To compare the code alone, give both the same types and TF32 setting.",
+    )
+
+
+def edited_code(files: Sequence[str]) -> ResultWarning:
+    """Returns the warning that a row was measured with other code than the run began with."""
+    return ResultWarning(
+        "edited-code",
+        f"{', '.join(files)} changed during the run, and this row comes from a new worker that imported the new code. "
+        "Run again before you compare it with the earlier rows.",
     )
 
 

@@ -29,6 +29,15 @@ def not_rechecked(reason: str) -> ResultWarning:
     return ResultWarning("unchecked", f"The output was not checked again after the timing: {reason.rstrip('.')}.")
 
 
+def inputs_not_found(where: str) -> ResultWarning:
+    """Returns the warning that the search for a call's tensors gave up."""
+    return ResultWarning(
+        "unchecked",
+        f"The search for the call's tensors gave up {where}. Any that it missed are neither checked nor put back. "
+        "Pass the tensors as arguments of their own, and keep the rest out of the call's reach.",
+    )
+
+
 def differs(provider: str, other: str, difference: str) -> ResultWarning:
     """Returns the warning that two providers disagree, where no reference says which is right."""
     return ResultWarning("differs", f"{provider} against {other}: {difference}. {_GIVE_A_REFERENCE}")

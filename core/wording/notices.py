@@ -7,7 +7,12 @@ from gpubench.records.run import AgainstSide
 from gpubench.records.settings import SETTINGS, Settings
 from gpubench.records.timers import CPU_TIMER
 
-_ONLY_IN_THE_RUNS = ("baseline", "breakdown", "sustained_s")  # the settings that a comparison does not show
+_ONLY_IN_THE_RUNS = (
+    "baseline",
+    "breakdown",
+    "sustained_s",
+    "traceback",
+)  # a comparison does not show these
 
 UNUSED_LOCK_OPTIONS = "--sudo and --force have no effect without --lock-clocks."
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from gpubench.tracebacks import error_text
 from gpubench.work.decide import Count
 from gpubench.work.elementwise import ALLOCATES, ELEMENTWISE, IGNORES_FIRST, POINTWISE, TOUCHES_NOTHING
 from gpubench.work.indexing import ACCUMULATING_SCATTERS, GATHERS, SCATTERS, indexed_region
@@ -202,5 +203,5 @@ class OperatorCounter(Watcher):
 
 def brief_error(error: BaseException) -> str:
     """Returns the error's type and the start of its first line."""
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = error_text(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line[:120]}"

@@ -1,5 +1,7 @@
 """Imports a worker's files, and keeps the points that they give."""
 
+import contextlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from gpubench.engine.error_boundary import Listener
 from gpubench.engine.flags import Flags, apply_flags, current_flags, flags_restored
 from gpubench.engine.isolation import seed_host_generators
 from gpubench.errors import UsageError
+from gpubench.files import working_folder, working_folder_restored
 from gpubench.inputs.activation import activate_inputs
 from gpubench.messages import Phase, Plan, PlannedPoint, WorkerConfig
 from gpubench.records.result import Origin
@@ -19,7 +22,7 @@ from gpubench.suite.loader import Loader
 from gpubench.suite.points_file import PointsFileRow, read_points
 from gpubench.suite.selection import select_points
 from gpubench.suite.skipping import Skipped
-from gpubench.tracebacks import describe_error
+from gpubench.tracebacks import describe_error, error_text, traceback_text
 
 
 @dataclass
@@ -27,6 +30,7 @@ class _Imported:
     """Holds what importing one file did to the process."""
 
     flags: Flags  # as its import left them
+    folder: str  # the working folder, likewise
     origins: list[Origin]  # of the tensors that its import loaded
 
 
@@ -36,6 +40,7 @@ class Catalog:
     def __init__(self, config: WorkerConfig, device: str, listener: Listener):
         self._config, self._device, self._listener = config, device, listener
         self._loader = Loader()
+        self._folder = os.getcwd()
         self._imported: dict[str, _Imported] = {}
         self.files = {file.name: file for file in config.files}
         self.points: dict[str, Point] = {}  # by key
@@ -56,10 +61,13 @@ class Catalog:
 
     def enter(self, name: str) -> list[Origin]:
         """Makes the process as this file's import left it, and returns the inputs that the import loaded."""
+        os.chdir(self._folder)
         self._loader.enter(Path(self.files[name].path))
         if name not in self._imported:
             return []
         apply_flags(self._imported[name].flags)
+        with contextlib.suppress(OSError):  # the import may have moved into a folder that it then removed
+            os.chdir(self._imported[name].folder)
         return list(self._imported[name].origins)
 
     def _add(self, file: str, benchmark: str = "", **fields: Any) -> PlannedPoint:
@@ -74,26 +82,35 @@ class Catalog:
             self._add(file.name, is_script=True)
             return []
         self._listener.phase(Phase(f"importing {file.name}"))
-        with flags_restored(), activate_inputs(self._config.settings.inputs, self._device) as inputs:
+        with (
+            flags_restored(),
+            working_folder_restored(),
+            activate_inputs(self._config.settings.inputs, self._device) as inputs,
+        ):
             seed_host_generators(0)  # a module may draw its own inputs
             torch.cuda.manual_seed(0)  # which does not start CUDA
             try:
                 benchmarks = self._loader.load(Path(file.path))
             except Skipped as reason:
-                self._add(file.name, skipped=str(reason))
+                self._add(file.name, skipped=error_text(reason))
                 return []
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 self._listener.error(error, "error")
                 if self._config.baseline_checkout is None:
-                    raise UsageError(f"{file.name} cannot be imported: {describe_error(error)}") from error
+                    raise UsageError(f"{file.name} cannot be imported: {self._explain(error)}") from error
                 self.plan.unimportable[file.name] = describe_error(error)  # its kernel may not have existed then
                 return []
-            self._imported[file.name] = _Imported(current_flags(), inputs.origins)
+            self._imported[file.name] = _Imported(current_flags(), working_folder() or self._folder, inputs.origins)
         if not benchmarks:
             raise UsageError(
                 f"{file.name} has no benchmark. Put @gpubench.benchmark on a function that returns what to time."
             )
         return benchmarks
+
+    def _explain(self, error: BaseException) -> str:
+        """Describes the error of an import, with its traceback if that was asked for."""
+        trace = traceback_text(error) if self._config.settings.traceback else None
+        return f"{describe_error(error)}\n{trace}" if trace else describe_error(error)
 
     def _select_points(self, benchmarks: list[BenchmarkFunction]) -> list[Point]:
         """Returns the points that the settings choose from these benchmarks."""

@@ -1,6 +1,5 @@
 """Makes a worker take the project from another copy of it, however the project is installed."""
 
-import hashlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubench.messages import NEEDS_BUILDING, BaselineCheckout
+from gpubench.worker.project_files import is_our_module, path_in_project
 
 
 def enter_checkout(checkout: BaselineCheckout) -> None:
@@ -23,32 +23,6 @@ def enter_checkout(checkout: BaselineCheckout) -> None:
     sys.meta_path.insert(0, finder)
 
 
-def project_modules(root: Path) -> dict[str, str]:
-    """Returns a digest of each imported file under `root`, by its path from there."""
-    digests = {}
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module would import on `getattr`
-        if _is_ours(name) or not isinstance(file, str):
-            continue
-        path = _path_in_project(root, file)
-        if path and (root / path).is_file():
-            digests[str(path)] = hashlib.sha256((root / path).read_bytes()).hexdigest()
-    return digests
-
-
-def _is_ours(name: str) -> bool:
-    return name.partition(".")[0] == "gpubench"
-
-
-def _path_in_project(root: Path, file: str) -> Path | None:
-    """Returns a file's path from `root`, or None if it is not the project's, as in a virtual environment there."""
-    if "-packages" in file or not os.path.isabs(file):
-        return None
-    path = Path(os.path.realpath(file))
-    in_environment = path.is_relative_to(sys.base_prefix) and Path(sys.base_prefix).is_relative_to(root)
-    return path.relative_to(root) if path.is_relative_to(root) and not in_environment else None
-
-
 class _CheckoutFinder(importlib.abc.MetaPathFinder):
     """Asks the other finders, an editable install's among them, and moves any answer that lies in the project."""
 
@@ -57,11 +31,11 @@ class _CheckoutFinder(importlib.abc.MetaPathFinder):
 
     def counterpart(self, file: str) -> Path | None:
         """Returns where a file of the project is in the checkout, or None if it is not the project's."""
-        relative = _path_in_project(self._root, file)
+        relative = path_in_project(self._root, file)
         return None if relative is None else self._old_root / relative
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if _is_ours(fullname):
+        if is_our_module(fullname):
             return None
         spec = self._find(fullname, path, target)
         if spec and spec.has_location and (today := self._borrowed_from(spec.origin or "")):

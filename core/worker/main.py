@@ -16,6 +16,7 @@ from typing import NoReturn
 
 import torch
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from gpubench import messages
 from gpubench.capabilities.probes import PROBES, probe
@@ -24,7 +25,7 @@ from gpubench.engine.entry import describe_device, run_point
 from gpubench.engine.error_boundary import DeviceLost
 from gpubench.engine.point import Hooks
 from gpubench.engine.precheck import OutputsHook
-from gpubench.errors import GpubenchError
+from gpubench.errors import GpubenchError, OutputIsInput
 from gpubench.inputs.activation import activate_inputs
 from gpubench.records.result import Origin, Result, Status
 from gpubench.records.settings import Settings
@@ -32,16 +33,24 @@ from gpubench.records.timers import pass_of
 from gpubench.sampling.cores import current_core, move_to_core
 from gpubench.sampling.loop import CLOCK_EVERY_S, Series
 from gpubench.sampling.timer import RestartSampling
+from gpubench.subprocesses import end_if_forked
 from gpubench.timing.backend import Backend
 from gpubench.timing.cuda.profiler import loses_many_records
 from gpubench.timing.cuda.streams import noting_thread_streams
 from gpubench.timing.open_backend import open_backend
-from gpubench.tracebacks import describe_error
+from gpubench.tracebacks import describe_error, describe_own_error
 from gpubench.worker.catalog import Catalog
-from gpubench.worker.checkout_imports import enter_checkout, project_modules
+from gpubench.worker.checkout_imports import enter_checkout
+from gpubench.worker.leftovers import Leftovers, limit_wait_for_threads
+from gpubench.worker.memory import WorkerMemory
+from gpubench.worker.project_files import ImportedSources, project_modules, watch_for_reading
 from gpubench.worker.side_outputs import SideOutputs
 
 _decode_request = msgpack.Decoder(messages.Request).decode
+
+
+class _OutOfMemoryWhenFilled(BaseException):
+    """Ends a point that may well fit in a new worker, before any of its rows tells of the lack of memory."""
 
 
 class Worker:
@@ -55,6 +64,9 @@ class Worker:
         self._until_exit = contextlib.ExitStack()
         self._outer_inputs: list[Sequence[Origin]] = []  # loaded by the current file or script, outside any point
         self._side_outputs: SideOutputs | None = None  # of the current point under --against
+        self._process = os.getpid()
+        self._sources = ImportedSources([])
+        self._memory: WorkerMemory | None = None  # from the first point on
 
     def serve(self) -> None:
         """Answers requests until the supervisor hangs up."""
@@ -65,7 +77,7 @@ class Worker:
                 try:
                     self._send(self._answer(request))
                 except GpubenchError as error:
-                    self._send(messages.FatalError(str(error), error.exit_status))
+                    self._send(messages.FatalError.of(error))
 
     def phase(self, phase: messages.Phase) -> None:
         """Tells the supervisor what is at stake next, unless it knows."""
@@ -74,17 +86,22 @@ class Worker:
 
     def result(self, result: Result) -> None:
         """Sends a result, with the inputs that its file loaded before those that its point did."""
+        if self._memory and self._memory.is_filled and self._memory.has_run_out():
+            raise _OutOfMemoryWhenFilled
         outer = [origin for origins in self._outer_inputs for origin in origins]
         result.inputs = list(dict.fromkeys([*outer, *result.inputs]))
         if self._side_outputs:
             result.output_change = self._side_outputs.changes.get(result.provider)
             result.output_fingerprints = self._side_outputs.fingerprints.get(result.provider)
-        self._send(messages.ResultMessage(result))
+        self._send(messages.ResultMessage(result, self._sources.digests()))
         if self._debugger_was_quit:
             self._send(messages.FatalError("the debugger was quit.", 1))
 
     def error(self, error: BaseException, status: Status) -> None:
-        """Opens the debugger on an error, under --pdb."""
+        """Notes an error, and under --pdb opens the debugger on it."""
+        end_if_forked(self._process, error)
+        if self._memory:
+            self._memory.note_error(error)
         if self._config.debug and status != "skipped":
             traceback.print_exception(error)
             debugger = pdb.Pdb()
@@ -117,9 +134,11 @@ class Worker:
         raise AssertionError(request)
 
     def _send(self, reply: messages.Reply) -> None:
-        self._connection.send_bytes(msgpack.encode(reply))
+        if os.getpid() == self._process:  # a child that the user's code has forked shares the socket
+            self._connection.send_bytes(msgpack.encode(reply))
 
     def _receive(self) -> messages.Request:
+        end_if_forked(self._process)
         request: messages.Request = _decode_request(self._connection.recv_bytes())
         return request
 
@@ -143,10 +162,17 @@ class Worker:
         # Counting GPUs does not start CUDA, which a module may yet want to steer.
         device = device or ("cuda" if torch.cuda.device_count() else "cpu")
         self._until_exit.enter_context(activate_inputs(config.settings.inputs, device))
+        self._sources = ImportedSources(config.files)
+        if config.replaced_files:
+            watch_for_reading([os.fsdecode(path) for path in config.replaced_files], self._refuse_reading)
         with noting_thread_streams():
             self._catalog = Catalog(config, device, self)
-        _collect_garbage()
-        return self._catalog.plan
+        gc.freeze()  # so that the collection after the first point does not walk all of torch
+        return replace(self._catalog.plan, sources=self._sources.digests())
+
+    def _refuse_reading(self, output: str, name: str) -> None:
+        """Ends the run, in a way that no `except` of the user's can hinder, since their code reads an output file."""
+        self._send(messages.FatalError.of(OutputIsInput.of(output, name)))
 
     def _measure(self, request: messages.MeasureRequest) -> messages.PointDone:
         backend, planned, settings = self._backend(), request.point, self._config.settings
@@ -161,18 +187,25 @@ class Worker:
             is_due=lambda timer: pass_of(timer) == request.pass_name,
             sampler=self._serve_samples if request.remote_sampling else None,
             on_outputs=self._outputs_hook(request.outputs_folder) if request.outputs_folder else None,
+            gets_ctrl_c=False,
         )
+        memory = self._memory = self._memory or WorkerMemory(backend)
+        memory.begin_point()
+        self._outer_inputs = [self._catalog.enter(planned.file)]
+        leftovers = Leftovers()
         try:
-            self._outer_inputs = [self._catalog.enter(planned.file)]
             offered = run_point(
                 point, planned, settings, backend, self, owns_process=True, failed=request.failed, hooks=hooks
             )
-            return messages.PointDone(messages.Offered(offered), needs_new_worker=loses_many_records())
         except DeviceLost:
             return messages.PointDone(device_lost=True)
+        except _OutOfMemoryWhenFilled:
+            return messages.PointDone(was_given_up=True)
         finally:
             self._side_outputs = None
-            _collect_garbage()
+        memory.end_point()
+        is_spoilt = loses_many_records() or leftovers.are_harmful()
+        return messages.PointDone(messages.Offered(offered), needs_new_worker=is_spoilt, is_filled=memory.is_filled)
 
     def _outputs_hook(self, folder: str) -> OutputsHook:
         """Returns what this side of --against does with each provider's outputs."""
@@ -249,13 +282,6 @@ class Worker:
         os._exit(1)
 
 
-def _collect_garbage() -> None:
-    """Frees tensors that only cycles hold. What survives is set aside, or each collection would walk all of torch."""
-    if gc.get_freeze_count():
-        gc.collect()
-    gc.freeze()
-
-
 def main() -> None:
     """Serves the socket whose descriptor is the first argument, and dumps its stack to the second if it dies."""
     channel, stack_dump = map(int, sys.argv[1:])
@@ -263,4 +289,12 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     faulthandler.enable(stack_dump)
     faulthandler.register(signal.SIGUSR1, stack_dump)  # how the supervisor learns where a hang is
-    Worker(Connection(channel)).serve()
+    os.register_at_fork(after_in_child=faulthandler.disable)  # a child's crash is not the worker's
+    status = 1
+    try:
+        Worker(Connection(channel)).serve()
+        status = 0
+    except Exception as error:
+        sys.exit(describe_own_error(error))
+    finally:
+        limit_wait_for_threads(status)

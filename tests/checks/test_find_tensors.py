@@ -3,9 +3,12 @@
 import functools
 import types
 
+import pytest
 import torch
+from helpers import codes
 
-from gpubench.checks.find_tensors import is_closure_path, reachable_tensors
+import gpubench
+from gpubench.checks.find_tensors import MOST_DEPTH, MOST_OBJECTS, TensorSearch, is_closure_path, reachable_tensors
 
 
 def paths(**roots):
@@ -36,3 +39,50 @@ def test_the_leaves_behind_a_result_count_as_part_of_the_closure():
     found = reachable_tensors({"args": (leaf.sin(),)})
     (path,) = [path for path, tensor in found.items() if tensor is leaf]
     assert is_closure_path(path)
+
+
+class Node:
+    def __init__(self, following):
+        self.following = following
+
+
+def chain(length, end):
+    return functools.reduce(lambda following, _: Node(following), range(length), end)
+
+
+def test_plain_data_of_any_size_hides_nothing():
+    vocabulary = [[number, {"text": str(number)}] for number in range(MOST_OBJECTS)]
+    search = TensorSearch({"args": (vocabulary, torch.ones(1))})
+    assert (list(search.tensors), search.gave_up) == (["args[1]"], None)
+
+
+def test_one_tensor_in_much_plain_data_is_found():
+    assert paths(args=[*([number] for number in range(5000)), [torch.ones(1)]]) == ["args[5000][0]"]
+
+
+def test_a_large_container_that_holds_itself_is_searched_once():
+    container = []
+    container += [container] * 5000
+    assert paths(args=(container, torch.ones(1))) == ["args[1]"]
+
+
+def test_the_users_own_objects_are_followed_far():
+    assert paths(args=chain(20, torch.ones(1))) == ["args" + ".following" * 20]
+
+
+def test_a_search_that_gives_up_says_where_and_still_finds_what_lies_beside():
+    many = [Node(None) for _ in range(MOST_OBJECTS)]
+    search = TensorSearch({"args": (many, torch.ones(1)), "closure": Node(torch.ones(1))})
+    assert list(search.tensors) == ["args[1]", "closure.following"]
+    assert search.gave_up == f"at args[0][{MOST_OBJECTS - 2}], after 100,000 objects"
+
+
+@pytest.mark.parametrize(("length", "expected"), [(20, "mutates-inputs"), (MOST_DEPTH + 1, "unchecked")])
+def test_a_row_whose_tensors_were_not_all_found_is_unchecked(length, expected):
+    def doubles(node):
+        while isinstance(node, Node):
+            node = node.following
+        return node.mul_(2)
+
+    (row,) = gpubench.measure(gpubench.Case(doubles, (chain(length, torch.ones(8)),)), device="cpu", samples=1)
+    assert codes(row) & {"mutates-inputs", "unchecked"} == {expected}

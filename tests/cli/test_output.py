@@ -64,8 +64,9 @@ def test_nothing_heavy_is_imported(project, arguments):
 
 def test_results_are_printed_even_if_a_file_cannot_be_written(capsys):
     with pytest.raises(UsageError, match="cannot write"):
-        show_run(make_run(make_result("kept")), None, "csv", [Path("old.jsonl/out.csv")])
+        show_run(make_run(make_result("kept")), None, "csv", [Path("old.jsonl/out.csv"), Path("other.csv")])
     assert "kept" in capsys.readouterr().out
+    assert "kept" in Path("other.csv").read_text()
 
 
 def test_a_path_is_refused_before_any_is_written():

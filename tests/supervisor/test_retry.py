@@ -2,7 +2,7 @@
 
 from helpers import make_result
 
-from gpubench.supervisor.retry import KnownResults, WorkerLost, retry_after_crashes
+from gpubench.supervisor.retry import KnownResults, WorkerLost, WorkerWasFilled, retry_after_crashes
 
 
 def run_attempts(*attempts):
@@ -28,6 +28,15 @@ def test_a_lost_worker_is_tried_again_for_as_long_as_results_come():
 
 def test_a_worker_that_is_lost_with_nothing_new_is_not_tried_again():
     assert run_attempts(("a", True), ("", True), ("b", False)) == (["a"], 1)
+
+
+def test_a_filled_worker_is_tried_again_with_nothing_new():
+    waiting = [WorkerWasFilled, WorkerLost, AssertionError]
+
+    def attempt():
+        raise waiting.pop(0)
+
+    assert (list(retry_after_crashes(attempt)), waiting) == ([], [AssertionError])
 
 
 def test_a_row_is_kept_once_and_a_failed_one_is_left_out_of_the_next_attempt():

@@ -133,6 +133,10 @@ def test_list_runs_no_set_up(project):
         (SLOW, ["--device", "cuda:99"], "--device cuda:99"),
         (SLOW, ["--timer", "grahp"], "Did you mean graph?"),
         (SLOW, ["-o", "out.txt"], "must end in"),
+        (SLOW, ["--samples", str(2**64)], "over the limit of 1,000,000,000"),
+        (SLOW, ["-k", "caf\udce9"], "-k holds bytes that are not UTF-8"),
+        (SLOW, ["a" * 300 + ".py"], "does not exist"),
+        pytest.param("x = " + "1 + " * 100_000 + "1", [], "nested too deeply", id="deep"),
     ],
 )
 def test_a_wrong_call_gets_a_short_message(project, source, arguments, said):
@@ -163,6 +167,22 @@ def test_a_signal_leaves_the_results_and_no_process(project, number, status):
         assert [(row["params"]["n"], row["provider"]) for row in rows] == [(n, p) for n in (1, 2, 3) for p in "ab"]
         assert (project.root / "set-ups").read_text() == "12323"
         assert len([json.loads(line) for line in path.read_text().splitlines()]) == 7
+
+
+def test_a_working_folder_that_a_run_file_cannot_name_is_refused(project):
+    path = project.write("bench.py", SLOW)
+    project.root /= "caf\udce9"
+    project.root.mkdir()
+    done = project.gpubench("run", path)
+    assert (done.returncode, "is not UTF-8" in done.stderr) == (2, True)
+
+
+def test_a_full_disk_under_standard_output_gets_a_short_message(project):
+    with open("/dev/full", "w") as full:
+        done = project.gpubench("peak", "--gpu", "h100", "--format", "json", stdout=full)
+    assert done.returncode != 0
+    assert done.stderr.startswith("Error: No space left on device.")
+    assert "Traceback" not in done.stderr
 
 
 def test_fail_fast_and_pdb(project):

@@ -78,5 +78,5 @@ def test_a_stream_block_still_switches_through_set_stream():
 
 def test_tritons_error_for_a_kernel_that_does_not_fit_is_still_known():
     errors = pytest.importorskip("triton").runtime.errors
-    status, _ = classify_error(errors.OutOfResources(2, 1, "shared memory"), None, usable=True)
+    status = classify_error(errors.OutOfResources(2, 1, "shared memory"), None, usable=True).status
     assert status == "skipped"

@@ -145,7 +145,7 @@ def _take_unreported(sides: Sequence[InterleavedSide]) -> Iterator[ResultsArrive
     for side in sides:
         results, side.unreported = side.unreported, []
         if results:
-            yield ResultsArrived(results, side.number)
+            yield ResultsArrived(results, side.number, side.worker.sources)
 
 
 def _measure_once(sides: Sequence[InterleavedSide], settings: Settings, pass_name: Pass) -> None:

@@ -65,7 +65,7 @@ class GpuActor:
             try:
                 reply = work()
             except GpubenchError as error:
-                reply = ActorReply(error=FatalError(str(error), error.exit_status))
+                reply = ActorReply(error=FatalError.of(error))
             printed = [self._printed.popleft() for _ in range(len(self._printed))]
             return msgpack.encode(replace(reply, printed=printed))
 
@@ -86,6 +86,7 @@ class GpuActor:
         for event in self._pool.run([replace(job, device=None)]):
             if isinstance(event, ResultsArrived):
                 reply.results += event.results
+                reply.sources = event.sources
             elif isinstance(event, JobEnded):
                 reply.offered = event.offered[0]
         return reply

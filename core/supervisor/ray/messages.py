@@ -32,6 +32,7 @@ class ActorReply(Struct, kw_only=True):
     description: DeviceDescription | None = None
     notices: list[str] = []
     results: list[Result] = []
+    sources: dict[str, str] = {}
     offered: Offered = Offered()
 
 

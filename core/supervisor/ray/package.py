@@ -29,10 +29,9 @@ def pack(config: ActorConfig, archive: Path) -> tuple[ActorConfig, list[str]]:
     """Writes the archive, and returns the configuration with its paths inside that, and notices of what is left out."""
     files, settings = config.worker.files, config.worker.settings
     sources = [Path(file.path) for file in files]
-    project = sources[0].parents[len(Path(files[0].name).parts) - 1]
     # A package's parent is only a place to import from, and may be the whole home folder.
     packages = [folder.joinpath(*names[:1]) for folder, names in map(package_of, sources)]
-    root = Path(os.path.commonpath([project, *packages]))
+    root = Path(os.path.commonpath([files[0].root, *packages]))
 
     def shipped(path: Path) -> Path:
         return _PROJECT / (root.name or "root") / path.relative_to(root)

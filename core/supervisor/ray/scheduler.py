@@ -19,9 +19,8 @@ from ray.exceptions import ActorDiedError, ActorUnschedulableError, RayError, Ra
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from gpubench.errors import DeviceError, GpubenchError
-from gpubench.messages import DeviceDescription, Offered, Plan
+from gpubench.messages import DeviceDescription, Plan
 from gpubench.records.devices import split_node
-from gpubench.records.result import Result
 from gpubench.supervisor.pool import Job, JobEnded, JobStarted, ResultsArrived
 from gpubench.supervisor.ray.actor import GpuActor
 from gpubench.supervisor.ray.messages import ActorConfig, ActorReply, Heartbeat, Printed
@@ -253,7 +252,7 @@ class Scheduler:
         elif slot.state == "opening":
             self._on_opened(slot, reply)
         else:
-            self._end_job(slot, reply.results, reply.offered)
+            self._end_job(slot, reply)
             slot.state = "free"
 
     def _on_placed(self, slot: _Slot, reply: ActorReply) -> None:
@@ -291,11 +290,12 @@ class Scheduler:
                 return slot
         return None
 
-    def _end_job(self, slot: _Slot, results: list[Result], offered: Offered) -> None:
+    def _end_job(self, slot: _Slot, reply: ActorReply) -> None:
         job, slot.job = slot.job, None
         assert job
-        self._send(ResultsArrived([replace(result, device=slot.device) for result in results]))
-        self._send(JobEnded(job, {0: offered}))
+        results = [replace(result, device=slot.device) for result in reply.results]
+        self._send(ResultsArrived(results, sources=reply.sources))
+        self._send(JobEnded(job, {0: reply.offered}))
 
     def _on_ray_error(self, slot: _Slot, error: RayError) -> None:
         never_started = isinstance(error, ActorDiedError) and error.actor_init_failed
@@ -324,7 +324,8 @@ class Scheduler:
                 self._notice(f"The worker on {slot.device} was lost. Its point is run again.")
             else:
                 why = f"Ray lost the worker or its node {pluralize(ATTEMPTS, 'time')} at this point. Is memory short?"
-                self._end_job(slot, [job.point.failure_row(slot.device, self._settings, "crashed", why)], Offered())
+                row = job.point.failure_row(slot.device, self._settings, "crashed", why)
+                self._end_job(slot, ActorReply(results=[row]))
         elif slot.state != "placing":
             self._notice(f"The worker on {slot.device} was lost.")
         self._await_placement(slot)

@@ -13,7 +13,7 @@ from gpubench.hardware.current_vendor import current_vendor
 from gpubench.hardware.peaks import device_peaks
 from gpubench.records.run import Device
 from gpubench.sampling.timer import Call, Flush, RestartSampling
-from gpubench.timing.backend import Backend, GpuUse, Stream
+from gpubench.timing.backend import Backend, GpuUse, MemoryUse, Stream
 from gpubench.timing.cuda.contention import Contention
 from gpubench.timing.cuda.events import EventPair
 from gpubench.timing.cuda.graph_capture import capture_stream
@@ -173,6 +173,16 @@ class CudaBackend(Backend):
     def is_busy(self, thorough: bool = False) -> bool:
         """Tells whether another program is working on the GPU."""
         return self._contention.is_busy(self.event_pair, thorough)
+
+    def memory_use(self) -> MemoryUse:
+        """Returns the memory that is in use now, on the host and on the GPU."""
+        free, total = torch.cuda.mem_get_info(self._index)
+        statistics = torch.cuda.memory_stats_as_nested_dict(self._index)
+        tensors, reserved, fragments = (
+            statistics[f"{name}_bytes"]["all"]["current"] for name in ("allocated", "reserved", "inactive_split")
+        )
+        releasable = reserved - tensors - fragments
+        return MemoryUse(super().memory_use().host, tensors, total - free - releasable, statistics["num_ooms"])
 
     def wake(self) -> None:
         """Brings the GPU up to its working clocks, if it has been idle."""

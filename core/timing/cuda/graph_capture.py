@@ -38,6 +38,7 @@ from gpubench.errors import GpubenchError
 from gpubench.timing.backend import NothingToTime
 from gpubench.timing.cuda import driver
 from gpubench.timing.originals import current_stream, synchronize
+from gpubench.tracebacks import error_text
 
 
 class NotCapturable(GpubenchError):
@@ -181,7 +182,7 @@ def _end_capture(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
 
 def _describe_failure(error: BaseException) -> str:
     """Says why a capture failed, with the likely cause in place of CUDA's two obscure messages."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
+    lines = error_text(error).strip().splitlines() or [type(error).__name__]
     said = lines[0].rstrip(".")
     if "legacy stream" in said or "default stream" in said:
         said = (
