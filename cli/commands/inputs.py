@@ -14,8 +14,8 @@ from ..output import emit, output_options
 def command(path: str, output_format: str, outputs: tuple[Path, ...]) -> None:
     """List the tensors that `run --inputs PATH` can load.
 
-    PATH is a safetensors file or folder, a torch.save file, a distributed checkpoint, a PyTorch content store or a
-    capture.
+    PATH is a safetensors file or folder, a torch.save file, an .npy or .npz file, a folder of .npy files, a
+    distributed checkpoint, a PyTorch content store or a capture.
     """
     from gpubench.export.tables.inputs import inputs_table
     from gpubench.tensor_files.sources import list_source

@@ -69,10 +69,10 @@ def measure(
 
 def measure_benchmark(benchmark: BenchmarkFunction, settings: Settings) -> Run:
     """Measures every point of a benchmark in this process."""
+    points = benchmark.points()
     backend = open_backend(settings.device)
     environment = environment_of([describe_device(backend)])
     collector = ResultCollector()
-    points = list(benchmark.points())
     for index, point in enumerate(points):
         planned = PlannedPoint(index=index, file="", benchmark=benchmark.name, params=point.params, weight=point.weight)
         try:

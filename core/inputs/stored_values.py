@@ -24,7 +24,9 @@ def find_matching_tensor(path: str, name: str, shape: Shape | None, dtype: torch
     stored = find_tensor(open_source(path), name)
     what = f"{name} in {stored.file}"
     if stored.dtype not in ITEM_BYTES:
-        raise UsageError(f"{what} has the type {stored.dtype}, which torch lacks. Save it as uint8.")
+        raise UsageError(
+            f"{what} has the type {stored.dtype}, which torch lacks. Save it as uint8, or as plain numbers."
+        )
     if shape is not None and shape != stored.shape:
         raise UsageError(
             f"{what} has the shape {list(stored.shape)}, not {list(shape)}. Ask for the shape of the whole tensor."

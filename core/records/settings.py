@@ -46,7 +46,13 @@ class Settings(Struct, kw_only=True):
         list[str], SettingSpec("-k", "TEXT", "Keep benchmarks whose name holds TEXT.", selects=True)
     ] = []
     params: Annotated[
-        dict[str, list[str]], SettingSpec("-p", "NAME=V1,V2", "Replace the values of an axis.", selects=True)
+        dict[str, list[str]],
+        SettingSpec(
+            "-p",
+            "NAME=V1,V2",
+            "Replace the values of an axis. Numbers may be 4k (k is 1024), 1M, 2**20, or ranges: 128..8192*2, 0..64+8.",
+            selects=True,
+        ),
     ] = {}
     providers: Annotated[
         list[str], SettingSpec("--provider", "NAME", "Keep this provider. Repeatable.", selects=True)
@@ -54,7 +60,7 @@ class Settings(Struct, kw_only=True):
     points_file: Annotated[
         str | None,
         SettingSpec(
-            "--points", "FILE", "Take the points from CSV, TSV, JSON or JSON Lines.", selects=True, is_path=True
+            "--points", "FILE", "Take the points from CSV, TSV, JSON, JSON Lines or .xlsx.", selects=True, is_path=True
         ),
     ] = None
     inputs: Annotated[

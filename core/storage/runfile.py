@@ -10,6 +10,7 @@ import msgspec
 from msgspec import json
 
 from gpubench.errors import UsageError
+from gpubench.limits import MOST_RUN_FILE_BYTES, check_nesting, read_limited
 from gpubench.records.result import Result
 from gpubench.records.run import FORMAT_VERSION, Header, Run
 
@@ -48,6 +49,7 @@ def read_run_or_export(path: Path) -> StoredRun:
         json.decode(content, type=msgspec.Raw)
     except _NOT_JSON as error:
         if _starts_like_export(content):
+            check_nesting(path, content)
             raise UsageError(f"{path} is not whole JSON: {error}. Name the run's .jsonl file instead.") from None
         return _read_lines(path, content)
     run = _decode_run(path, content)
@@ -70,16 +72,21 @@ def _starts_like_export(content: bytes) -> bool:
 
 def _content(path: Path, first_line: bool = False) -> bytes:
     try:
-        with path.open("rb") as file:
-            return (file.readline() if first_line else file.read()).removeprefix(codecs.BOM_UTF8)
+        if first_line:
+            with path.open("rb") as file:
+                content = file.readline(MOST_RUN_FILE_BYTES)
+        else:
+            content = read_limited(path, MOST_RUN_FILE_BYTES, "Check that it is a run file, or use --split.")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Name a run file, such as one in .gpubench/.") from None
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def _read_lines(path: Path, content: bytes) -> StoredRun:
     lines = [(number, line) for number, line in enumerate(content.split(b"\n"), 1) if line.strip()]
     run = _decode_run(path, lines[0][1] if lines else b"")
     for number, line in lines[1:]:
+        check_nesting(f"{path}:{number}", line)
         try:
             run.results.append(_decode_result(line))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -92,6 +99,8 @@ def _read_lines(path: Path, content: bytes) -> StoredRun:
 
 def _decode_run(path: Path, content: bytes) -> Run:
     """Decodes a header, which gives a run with no results, or a whole JSON export."""
+    if content.lstrip().startswith(b"{"):
+        check_nesting(path, content)
     fields = json.decode(content) if _is_json(content) else None
     if not isinstance(fields, dict) or not isinstance(fields.get("version"), int) or "environment" not in fields:
         raise UsageError(f"{path} is not a run file. Name the .jsonl file that `gpubench run` wrote, as it wrote it.")

@@ -4,18 +4,21 @@ import functools
 import hashlib
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from gpubench.errors import UsageError, choices_hint
+from gpubench.limits import MOST_POINTS, limit_error
 from gpubench.records.result import Params, point_key
-from gpubench.suite.axes import Choice, choice_of, choices_of, parse_choice
+from gpubench.suite.axes import EXAMPLES_KEPT, AxisValues, Choice, choice_of, values_of
 
 PROVIDER_AXIS = "provider"
 REGISTRY = "__gpubench_benchmarks__"  # in a module's globals: the benchmarks made while it was imported
 
 Choices = dict[str, Choice]
+Axes = Mapping[str, AxisValues]
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,35 @@ class Point:
         return self.benchmark.function(**arguments)
 
 
+class PointCount(NamedTuple):
+    """Says how many points a benchmark would have. Two that turn out to be the same may both be counted."""
+
+    benchmark: str
+    points: int
+    is_exact: bool  # if not, there are at least that many
+
+
+def check_point_counts(counts: Sequence[PointCount]) -> None:
+    """Raises UsageError if the benchmarks together have more points than a run may."""
+    total = sum(count.points for count in counts)
+    if total > MOST_POINTS:
+        largest = max(counts, key=lambda count: count.points).benchmark
+        advice = f"Give the axes of {largest} fewer values, or narrow a run with -p or -k."
+        is_exact = all(count.is_exact for count in counts)
+        raise limit_error("the run" if len(counts) > 1 else largest, total, "points", MOST_POINTS, advice, is_exact)
+
+
 class BenchmarkFunction:
     """Holds a setup function with its axes. Calling it calls the function."""
 
-    def __init__(self, function: Callable[..., Any], rows: Iterable[Mapping[str, Any]], axes: Mapping[str, Any]):
+    def __init__(self, function: Callable[..., Any], rows: Sequence[Mapping[str, Any]], axes: Mapping[str, Any]):
         functools.update_wrapper(self, function)
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
-        self.axes = {name: choices_of(name, values) for name, values in axes.items()}
+        self.axes = {name: values_of(name, values) for name, values in axes.items()}
+        self._rows_given = len(rows)
+        if len(rows) > MOST_POINTS:  # which is refused only if the benchmark is chosen
+            rows = rows[:EXAMPLES_KEPT]
         self.rows = [{name: choice_of(name, value) for name, value in row.items()} for row in rows]
         self.wants_device = "device" in inspect.signature(function).parameters
         for names in {tuple(row) for row in self.rows}:
@@ -74,31 +98,51 @@ class BenchmarkFunction:
         """Returns the names in the listed points, and then those of the keyword axes."""
         return list(dict.fromkeys(itertools.chain(*self.rows, self.axes)))
 
-    def choices(self, axis: str) -> list[Choice]:
-        """Returns the values that the benchmark gives to an axis."""
-        return self.axes.get(axis) or [row[axis] for row in self.rows if axis in row]
+    def examples(self, axis: str) -> Sequence[Choice]:
+        """Returns the benchmark's values of an axis, or enough of them to tell what kind it takes."""
+        return self.axes[axis].examples if axis in self.axes else [row[axis] for row in self.rows if axis in row]
 
-    def points(
-        self, overrides: Mapping[str, Sequence[str]] | None = None, rows: Sequence[Choices] = ({},)
-    ) -> list[Point]:
-        """Returns each distinct point, in the order written. `rows`, then `overrides`, replace the axes they name."""
-        names = self.axis_names
-        replaced = {
-            name: [parse_choice(name, text, self.choices(name)) for text in texts]
-            for name, texts in (overrides or {}).items()
-            if name in names
-        }
+    def count_points(self, replacements: Sequence[Axes] = ({},)) -> PointCount:
+        """Counts what `points` would return, without building any."""
+        if self._rows_given > MOST_POINTS:
+            return PointCount(self.name, self._rows_given, is_exact=False)
+        total, is_exact = 0, True
+        for rows, axes in self._grids(replacements):
+            # Providers add no points, unless there are so many that they must be refused too.
+            lengths = [one.length for name, one in axes.items() if name != PROVIDER_AXIS or one.length > MOST_POINTS]
+            total += len(rows) * math.prod(lengths)
+            is_exact = is_exact and all(values.is_exact for values in axes.values())
+        return PointCount(self.name, total, is_exact)
+
+    def points(self, replacements: Sequence[Axes] = ({},)) -> list[Point]:
+        """Returns each distinct point, in the order written, under each of the `replacements` for some axes in turn."""
+        check_point_counts([self.count_points(replacements)])
         points: dict[str, Point] = {}
-        for given in rows:
-            axes = {**self.axes, **{name: [choice] for name, choice in given.items()}, **replaced}
-            providers = axes.pop(PROVIDER_AXIS, [])
-            for row, combination in itertools.product(self.rows, itertools.product(*axes.values())):
-                point = Point(self, {**row, **dict(zip(axes, combination, strict=True))}, [])
-                # Rows that differ only in their provider are one point, with the providers of them all.
-                point = points.setdefault(point_key("", "", point.params), point)
-                by_label = {str(choice.label): choice for choice in (*point.providers, *providers)}
-                point.providers[:] = by_label.values()
+        for rows, axes in self._grids(replacements):
+            choices = {name: list(values.choices()) for name, values in axes.items()}
+            providers = choices.pop(PROVIDER_AXIS, [])
+            for row in rows:
+                for combination in itertools.product(*choices.values()):
+                    point = Point(self, {**row, **dict(zip(choices, combination, strict=True))}, [])
+                    # Rows that differ only in their provider are one point, with the providers of them all.
+                    point = points.setdefault(point_key("", "", point.params), point)
+                    by_label = {str(choice.label): choice for choice in (*point.providers, *providers)}
+                    point.providers[:] = by_label.values()
         return list(points.values())
+
+    def _grids(self, replacements: Sequence[Axes]) -> Iterator[tuple[list[Choices], Axes]]:
+        """Yields, for each replacement, the listed points and the axes that they are to be combined with."""
+        distinct_rows = functools.cache(self._distinct_rows)
+        for replaced in replacements:
+            yield distinct_rows(frozenset(replaced)), {**self.axes, **replaced}
+
+    def _distinct_rows(self, replaced: frozenset[str]) -> list[Choices]:
+        """Returns the listed points that still differ once the axes of those names have been replaced."""
+        distinct: dict[str, Choices] = {}
+        for row in self.rows:
+            kept = {name: choice.label for name, choice in row.items() if name not in replaced}
+            distinct.setdefault(point_key("", "", kept), row)
+        return list(distinct.values())
 
     def _check_names(self, row: Sequence[str]) -> None:
         """Raises a UsageError unless the names of a listed point and of the axes fit the setup's parameters."""
@@ -136,7 +180,7 @@ def benchmark(points: Any = None, /, **axes: Any) -> Any:
         return _register(BenchmarkFunction(points, [{}], axes))
     if points is None:
         points = [{}]
-    rows = list(points) if isinstance(points, Iterable) else []
+    rows = list(itertools.islice(points, MOST_POINTS + 1)) if isinstance(points, Iterable) else []  # it may be endless
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise UsageError("benchmark's first argument must list one dict a point, such as [dict(m=1, n=4096)].")
     return lambda function: _register(BenchmarkFunction(function, rows, axes))

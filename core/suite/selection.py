@@ -1,13 +1,13 @@
 """Applies `-k`, `-p` and `--provider` to the benchmarks that were loaded, without running a setup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpubench.errors import UsageError, choices_hint
 from gpubench.records.settings import Settings
-from gpubench.suite.axes import Choice
-from gpubench.suite.benchmark import BenchmarkFunction, Point
-from gpubench.suite.points_file import PointsFileRow
+from gpubench.suite.benchmark import Axes, BenchmarkFunction, Point, check_point_counts
+from gpubench.suite.points_table import PointsFileRow
+from gpubench.suite.value_text import AxisReader
 
 
 def is_kept(name: str, keywords: Sequence[str]) -> bool:
@@ -20,6 +20,7 @@ def select_points(
     settings: Settings,
     lenient: bool = False,
     rows: Sequence[PointsFileRow] = (),
+    on_notice: Callable[[str], None] = lambda text: None,
 ) -> list[Point]:
     """Returns the points to run, with the `rows` of a points file in place of the axes that they name.
 
@@ -33,9 +34,17 @@ def select_points(
     for name in settings.params:
         if name not in axes and not lenient:
             raise UsageError(f"-p {name}: no chosen benchmark has an axis of that name. {choices_hint(name, axes)}")
-    points: list[Point] = []
+    replacements = {}
+    notices = []
+    named = {*settings.params, *(axis for row in rows for axis in row.cells)}
     for benchmark in kept:
-        points += benchmark.points(settings.params, _choices_from_rows(rows, benchmark))
+        readers = {axis: AxisReader(axis, benchmark.examples(axis)) for axis in benchmark.axis_names if axis in named}
+        replacements[benchmark] = _read_replacements(readers, settings.params, rows)
+        notices += [text for reader in readers.values() for text in reader.notices]
+    check_point_counts([benchmark.count_points(replacements[benchmark]) for benchmark in kept])
+    for text in dict.fromkeys(notices):
+        on_notice(text)
+    points = [point for benchmark in kept for point in benchmark.points(replacements[benchmark])]
     if not settings.providers:
         return points
     if not lenient and all(point.providers for point in points):
@@ -48,11 +57,25 @@ def select_points(
     return chosen
 
 
-def _choices_from_rows(rows: Sequence[PointsFileRow], benchmark: BenchmarkFunction) -> list[dict[str, Choice]]:
-    """Reads each row as values of the benchmark's axes. A benchmark with none of those axes keeps its own points."""
-    known = {axis: benchmark.choices(axis) for axis in benchmark.axis_names}
-    parsed = ({axis: row.choice(axis, known[axis]) for axis in row.cells if axis in known} for row in rows)
-    return [row for row in parsed if row] or [{}]
+def _read_replacements(
+    readers: Mapping[str, AxisReader], params: Mapping[str, Sequence[str]], rows: Sequence[PointsFileRow]
+) -> list[Axes]:
+    """Returns the values that each distinct row gives to a benchmark's axes, with those of `-p` in place of its own.
+
+    A benchmark with none of the rows' axes keeps its own points.
+    """
+    overrides = {axis: readers[axis].read_option(texts) for axis, texts in params.items() if axis in readers}
+    distinct: dict[object, Axes] = {}
+    for row in rows:
+        if readers.keys().isdisjoint(row.cells):
+            continue
+        cells = {axis: cell for axis, cell in row.cells.items() if axis in readers and axis not in overrides}
+        if (key := tuple(cells.items())) not in distinct:
+            try:
+                distinct[key] = {axis: readers[axis].read(cell) for axis, cell in cells.items()} | overrides
+            except UsageError as error:
+                raise UsageError(f"{row.where}: {error}") from None
+    return list(distinct.values()) or [overrides]
 
 
 def check_providers(wanted: Iterable[str], existing: Iterable[str], flag: str = "--provider") -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubench.errors import UsageError
-from gpubench.tensor_files.bad_files import join_inside, report_read_errors
+from gpubench.tensor_files.bad_files import join_inside, read_index, report_read_errors
 from gpubench.tensor_files.pickles import DataUnpickler, SavedTensor
 from gpubench.tensor_files.shapes import ITEM_BYTES, Shape, validate_sizes
 from gpubench.tensor_files.stored import Chunk, Source, StoredTensor, StridedView
@@ -36,7 +36,7 @@ def open_checkpoint(folder: Path) -> Source:
     tensors: dict[str, StoredTensor] = {}
     for file in find_metadata_files(folder):
         with report_read_errors(file):
-            metadata = DataUnpickler(io.BytesIO(file.read_bytes()), file).load().state
+            metadata = DataUnpickler(io.BytesIO(read_index(file)), file).load().state
             locations = _index_chunk_locations(metadata["storage_data"])
             for name, entry in metadata["state_dict_metadata"].items():
                 if type(entry).__name__ == "TensorStorageMetadata":  # other entries are pickles, and are never read

@@ -12,10 +12,11 @@ PyTorch's `ContentStoreReader` is not used, because it misses these promises:
 import ast
 import functools
 import re
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from gpubench.tensor_files.bad_files import report_read_errors
+from gpubench.tensor_files.bad_files import read_index, report_read_errors
 from gpubench.tensor_files.shapes import ITEM_BYTES, Shape, contiguous_stride, validate_sizes
 from gpubench.tensor_files.stored import Source, StoredTensor, StridedView
 from gpubench.tensor_files.torch_file import read_archive
@@ -31,6 +32,12 @@ _TENSOR_LINE = re.compile(r"^\s+(reader\.tensor\((buf\d+),.*\))  # (.+)$", re.MU
 def is_content_store(folder: Path) -> bool:
     """Tells whether the folder is laid out as a content store."""
     return (folder / "storages").is_dir()
+
+
+def content_store_files(folder: Path) -> list[Path]:
+    """Returns the paths that reading the store may open."""
+    scripts = [folder.parent / name for name in _SCRIPT_NAMES]
+    return [*folder.glob("storages/*"), *folder.glob("tensors/**/*"), *scripts]
 
 
 def open_content_store(folder: Path) -> Source:
@@ -83,7 +90,7 @@ def _read_minifier_arguments(folder: Path) -> dict[str, StoredTensor]:
 
 def _parse_script(folder: Path, script: Path) -> dict[str, StoredTensor]:
     """Describes the tensors that a minifier's script would load. The script is parsed, and never run."""
-    text = script.read_text(encoding="utf-8")
+    text = decode_source(read_index(script))
     hashes = dict(_STORAGE_LINE.findall(text))
     tensors = {}
     for code, variable, name in _TENSOR_LINE.findall(text):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpubench.errors import UsageError
-from gpubench.tensor_files.bad_files import report_read_errors
+from gpubench.tensor_files.bad_files import read_json_index, report_read_errors
 from gpubench.tensor_files.shapes import ITEM_BYTES
 from gpubench.tensor_files.stored import ByteRange, Source, StoredTensor, StridedView
 
@@ -106,7 +106,7 @@ def read_manifest(folder: Path) -> CaptureManifest:
     if not file.is_file():
         raise UsageError(f"{folder} holds no capture. Record one with `with gpubench.capture(target, folder):`.")
     with report_read_errors(file):
-        data = file.read_bytes()
+        data = read_json_index(file)
         version = msgspec.json.decode(data, type=_ManifestVersion).gpubench_capture
         if version > FORMAT_VERSION:
             raise UsageError(f"{file} has format {version}, from a later gpubench. Upgrade gpubench.")

@@ -3,10 +3,12 @@
 Files are read, not mapped: the mapped pages that a shard of columns touches add up to several times the shard.
 """
 
+import contextlib
 import functools
-import io
+import zipfile
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,13 +58,27 @@ def read_into(target: NDArray[Any], view: StridedView, corner: Shape) -> None:
         # A checksum covers a whole storage, so it is not worth reading for a small part of a large one.
         if storage.crc32 is not None and storage.length <= max(2 * target.nbytes, _BUFFER_BYTES):
             _verify_checksum(storage, storage.file.stat().st_mtime_ns)
-        with storage.file.open("rb", buffering=0) as stream:
+        with _open_storage(storage) as stream:
             file_order = sorted(range(target.ndim), key=lambda dim: -view.stride[dim])
             strides = tuple(view.stride[dim] * item_bytes for dim in file_order)
             _copy_strided(stream, storage.start + first_element * item_bytes, strides, target.transpose(file_order))
+    if view.big_endian:
+        number_bytes = item_bytes // 2 if view.dtype.startswith("complex") else item_bytes
+        target[..., np.newaxis].view(f"u{number_bytes}").byteswap(inplace=True)
 
 
-def _copy_strided(stream: io.FileIO, position: int, strides: Shape, target: NDArray[Any]) -> None:
+@contextlib.contextmanager
+def _open_storage(storage: ByteRange) -> Iterator[IO[bytes]]:
+    """Opens the stream in which a range's positions count. A compressed one seeks by unpacking what it passes."""
+    if storage.compressed_member is None:
+        with storage.file.open("rb", buffering=0) as stream:
+            yield stream
+    else:
+        with zipfile.ZipFile(storage.file) as archive, archive.open(storage.compressed_member) as member:
+            yield member
+
+
+def _copy_strided(stream: IO[bytes], position: int, strides: Shape, target: NDArray[Any]) -> None:
     """Fills `target` from `position` in the file. `strides` are the file's, in bytes, and the largest comes first.
 
     It splits the work along the first dimension until each piece fits in the buffer and has no large gap.
@@ -85,7 +101,7 @@ def _copy_strided(stream: io.FileIO, position: int, strides: Shape, target: NDAr
     target[...] = np.ndarray(target.shape, target.dtype, _read_exactly(stream, length), strides=strides)
 
 
-def _read_exactly(stream: io.FileIO, length: int) -> bytes:
+def _read_exactly(stream: IO[bytes], length: int) -> bytes:
     """Reads `length` bytes from an unbuffered file, which may give fewer at a time."""
     data = stream.read(length)
     while len(data) < length:
@@ -100,7 +116,7 @@ def _read_exactly(stream: io.FileIO, length: int) -> bytes:
 def _verify_checksum(storage: ByteRange, _modified_ns: int) -> None:
     """Raises ValueError unless the bytes match their CRC-32. A match is remembered until the file is modified."""
     checksum = 0
-    with storage.file.open("rb", buffering=0) as stream:
+    with _open_storage(storage) as stream:
         stream.seek(storage.start)
         for done in range(0, storage.length, _BUFFER_BYTES):
             block = _read_exactly(stream, min(_BUFFER_BYTES, storage.length - done))

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from gpubench.errors import UsageError
+from gpubench.limits import check_nesting
 from gpubench.tensor_files.bad_files import report_read_errors
 from gpubench.tensor_files.shapes import ITEM_BYTES, contiguous_stride, validate_sizes
 from gpubench.tensor_files.stored import ByteRange, Source, StoredTensor, StridedView
@@ -59,7 +60,9 @@ def open_safetensors(file: Path) -> Source:
         data_start = _LENGTH_BYTES + header_bytes
         if data_start > file_bytes or header_bytes > _MAX_HEADER_BYTES:
             raise ValueError("its header is longer than the file")
-        header = msgspec.json.decode(stream.read(header_bytes), type=dict[str, object])
+        text = stream.read(header_bytes)
+        check_nesting(file, text)
+        header = msgspec.json.decode(text, type=dict[str, object])
         _refuse_rank_slices(file, header.pop("__metadata__", None))
         entries = msgspec.convert(header, dict[str, _HeaderEntry])
         expected_bytes = data_start + _count_data_bytes(entries.values())

@@ -20,6 +20,7 @@ class ByteRange:
     start: int
     length: int
     crc32: int | None = None
+    compressed_member: str | None = None  # the member of a zip archive, in whose unpacked bytes the range lies
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class StridedView:
     offset: int = 0  # in elements
     conj: bool = False  # the stored values must be conjugated
     neg: bool = False  # the stored values must be negated
+    big_endian: bool = False
 
     def __post_init__(self) -> None:
         validate_sizes((self.offset, *self.shape, *self.stride))

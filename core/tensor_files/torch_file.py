@@ -12,22 +12,21 @@ It would also make the supervisor import torch to check `--inputs`.
 
 import io
 import itertools
-import struct
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from gpubench.errors import UsageError
+from gpubench.limits import MOST_FILE_NESTING, MOST_INDEX_BYTES, limit_error
 from gpubench.tensor_files.bad_files import report_read_errors
 from gpubench.tensor_files.pickles import DataUnpickler, SavedStorage, SavedTensor
 from gpubench.tensor_files.stored import ByteRange, Source, StoredTensor, StridedView
+from gpubench.tensor_files.zip_members import ZIP_START, locate_uncompressed
 
-_ZIP_START = b"PK\x03\x04"
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _LEGACY_COUNT_BYTES = 8
-_ZIP_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
 _MAX_ITEMS = 5_000_000
 
 
@@ -50,7 +49,7 @@ class TorchArchive(NamedTuple):
 
 def is_torch_file(head: bytes) -> bool:
     """Tells whether a file's first bytes are those of a zip archive or a pickle."""
-    return head.startswith((_ZIP_START, *_PICKLE_STARTS))
+    return head.startswith((ZIP_START, *_PICKLE_STARTS))
 
 
 def open_torch_file(file: Path) -> Source:
@@ -72,6 +71,8 @@ def _walk_tensors(
     """Yields each tensor in nested dicts, lists and tuples, with the keys that lead to it."""
     if next(visits) > _MAX_ITEMS:  # a small pickle can nest one list in itself many times over
         raise ValueError("it holds too many items")
+    if len(keys) > MOST_FILE_NESTING:
+        raise ValueError(f"it has at least {len(keys)} levels of nesting, and the limit is {MOST_FILE_NESTING}")
     if isinstance(item, SavedTensor):
         yield keys, item
     elif isinstance(item, dict):
@@ -90,7 +91,7 @@ def read_archive(file: Path, start: int = 0, length: int | None = None) -> Torch
         if end > file_bytes:
             raise ValueError(f"it has {file_bytes:,} bytes, and should have at least {end:,}")
         stream.seek(start)
-        is_zip = stream.read(len(_ZIP_START)) == _ZIP_START
+        is_zip = stream.read(len(ZIP_START)) == ZIP_START
         stream.seek(start)
         archive = _read_zip(stream, end, file) if is_zip else _read_legacy(stream, file)
         if any(storage.start + storage.length > end for storage in archive.storages.values()):
@@ -110,14 +111,11 @@ def _read_zip(whole_file: IO[bytes], end: int, file: Path) -> TorchArchive:
             member = members[name]
             if member.compress_type != zipfile.ZIP_STORED:
                 raise UsageError(f"{file} was compressed after it was saved. Load it and save it again with torch.")
-            stream.seek(member.header_offset)
-            signature, name_bytes, extra_bytes = _ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size))
-            if signature != _ZIP_START:
-                raise ValueError(f"the header of {name} is damaged")
-            crc32 = member.CRC or None  # torch writes 0 where checksums are turned off
-            return ByteRange(file, stream.tell() + name_bytes + extra_bytes, member.file_size, crc32)
+            return locate_uncompressed(stream, member, file)
 
         def read_member(name: str) -> bytes:
+            if (count := members[name].file_size) > MOST_INDEX_BYTES:
+                raise limit_error(f"{name} in {file}", count, "bytes", MOST_INDEX_BYTES, "Save the tensors alone.")
             if members[name].CRC:
                 return archive.read(members[name])
             # zipfile would take the missing checksum for a wrong one.

@@ -16,7 +16,8 @@ from gpubench.records.result import Origin
 from gpubench.suite.benchmark import BenchmarkFunction, Point
 from gpubench.suite.discovery import SourceFile
 from gpubench.suite.loader import Loader
-from gpubench.suite.points_file import PointsFileRow, read_points
+from gpubench.suite.points_file import read_points
+from gpubench.suite.points_table import PointsFileRow
 from gpubench.suite.selection import select_points
 from gpubench.suite.skipping import Skipped
 from gpubench.tracebacks import describe_error
@@ -102,10 +103,7 @@ class Catalog:
         settings = self._config.settings
         rows: list[PointsFileRow] = []
         if settings.points_file:
-            rows, ignored = read_points(settings.points_file, (name for one in benchmarks for name in one.axis_names))
-            if ignored:
-                self.plan.notices.append(
-                    f"These columns of the points file name no axis, and are ignored: {', '.join(ignored)}."
-                )
+            rows, notices = read_points(settings.points_file, (name for one in benchmarks for name in one.axis_names))
+            self.plan.notices += notices
         lenient = self._config.names_are_checked or any(file.is_script for file in self._config.files)
-        return select_points(benchmarks, settings, lenient, rows)
+        return select_points(benchmarks, settings, lenient, rows, self.plan.notices.append)

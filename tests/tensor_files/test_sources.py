@@ -15,7 +15,7 @@ from gpubench.errors import UsageError
 from gpubench.inputs.activation import activate_inputs
 from gpubench.inputs.shard import Shard
 from gpubench.inputs.tensors import load_tensor
-from gpubench.tensor_files.sources import check_source, list_source
+from gpubench.tensor_files.sources import check_source, files_of, list_source
 
 pytestmark = pytest.mark.filterwarnings("ignore:TypedStorage")
 
@@ -78,3 +78,23 @@ def test_listing_imports_no_torch(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True)
     assert done.stdout.count("[16, 16]") == len(paths)
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_the_files_of_a_source_are_enough_to_read_it(kind, tmp_path):
+    path = WRITERS[kind](tmp_path / "source", {"w": torch.ones(4, 4)})
+    beside = (path if path.is_dir() else path.parent) / "results.csv"
+    beside.touch()
+    needed = files_of(str(path))
+    for file in tmp_path.rglob("*"):
+        if file.is_file() and file not in needed:
+            file.unlink()
+    assert not beside.exists()
+    with activate_inputs(str(path), "cpu"):
+        assert load_tensor("w").sum() == 16
+
+
+def test_what_is_no_source_has_no_other_files(tmp_path):
+    (tmp_path / "broken.json").write_text('{"weight_map": ')
+    assert files_of(str(tmp_path / "broken.json")) == [tmp_path / "broken.json"]
+    assert [files_of(path) for path in (str(tmp_path), str(tmp_path / "missing"), "\0", "x" * 5000)] == [[]] * 4
