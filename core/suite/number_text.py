@@ -12,11 +12,13 @@ from typing import NamedTuple
 from gpubench.errors import UsageError
 from gpubench.limits import MOST_DIGITS, MOST_POINTS, limit_error
 
-_SUFFIXES = {"": 1, "k": 1024, "K": 1024, "M": 1024**2, "G": 1024**3}
+_SUFFIXES = {"k": 1024, "K": 1024, "M": 1024**2, "G": 1024**3}
 # It traps nothing, so what is too large becomes an infinity at once and is never built.
 _ARITHMETIC = decimal.Context(prec=2 * MOST_DIGITS, Emax=10**6, Emin=-(10**6), traps=[])
 _TOO_LARGE = Decimal(10**MOST_DIGITS)
 
+# These are the minus sign, and the full-width forms that an East Asian keyboard types. NFKC would also make 2² into 22.
+_TO_ASCII = {ord("−"): ord("-"), **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}}
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _DECIMAL = rf"(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"(?P<sign>[-+]?)(?P<base>{_DECIMAL}) *(?:(?P<suffix>[kKMG])|\*\* *(?P<power>[-+]?[0-9]+))?")
@@ -72,7 +74,7 @@ def parse_numbers(text: str, notation: Notation) -> NumberRange | None:
 
     Raises UsageError for one that could mean two things, is empty, cannot end or is past a limit.
     """
-    first, dots, rest = text.replace("−", "-").partition("..")
+    first, dots, rest = text.translate(_TO_ASCII).partition("..")
     start = _parse_number(first, notation)
     if start is None or rest.startswith("."):
         return None
@@ -118,8 +120,10 @@ def _parse_number(text: str, notation: Notation) -> Decimal | None:
             "in two. Write each number without commas or leading zeros."
         )
     with decimal.localcontext(_ARITHMETIC):
-        number = Decimal(found["base"]) * _SUFFIXES[found["suffix"] or ""]
-        if found["power"]:
+        number = Decimal(found["base"])
+        if found["suffix"]:
+            number *= _SUFFIXES[found["suffix"]]
+        elif found["power"]:
             number **= Decimal(found["power"])
     if number.is_nan():
         return None

@@ -77,4 +77,4 @@ def _dict_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _value_text(value: object) -> ValueText:
-    return ValueText(value.strip()) if isinstance(value, str) else ValueText(repr(value), is_number=True)
+    return ValueText(value.strip()) if isinstance(value, str) else ValueText(repr(value), is_typed=True)

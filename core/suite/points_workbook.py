@@ -112,4 +112,4 @@ def _value_text(cell: Any, text: str, where: str) -> ValueText:
             f"{where}: {cell.coordinate} is the date or time {text}, which a spreadsheet makes of text such as 1/2. "
             "Format the cell as text or a number, and type it again."
         )
-    return ValueText(text, is_number=isinstance(cell.value, int | float))
+    return ValueText(text, is_typed=isinstance(cell.value, int | float))

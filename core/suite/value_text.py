@@ -5,6 +5,7 @@ import contextlib
 import enum
 import numbers
 import reprlib
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import PurePath
@@ -24,7 +25,7 @@ class ValueText(NamedTuple):
 
     text: str
     delimiter: str | None = None  # of the CSV or TSV file that it is from
-    is_number: bool = False  # JSON or a workbook stored it as a number, so its point marks decimals
+    is_typed: bool = False  # JSON or a workbook stored it as other than text, so a point in it marks decimals
 
 
 class AxisReader:
@@ -60,6 +61,8 @@ class AxisReader:
         text = written.text.strip()
         if found := self._by_label.get(text) or self._by_lower_label.get(text.lower()):
             return AxisValues.of([found])
+        if written.is_typed and text == "None":
+            raise UsageError(f"null is no value for {self._axis}. Fill it in, or leave out the key.")
         takes_numbers = self._numbers or self._by_number
         if takes_numbers and not (self._has_tuples and "," in text):
             parsed = parse_numbers(text, self._notation(written))
@@ -72,7 +75,7 @@ class AxisReader:
     def _notation(self, written: ValueText) -> Notation:
         # A file has semicolons where the comma marks decimals, and there the point may mark thousands on any axis.
         point_may_group = self._has_only_integers or written.delimiter == ";"
-        return Notation(written.is_number or not point_may_group, comma_is_thousands=written.delimiter == ",")
+        return Notation(written.is_typed or not point_may_group, comma_is_thousands=written.delimiter == ",")
 
     def _number_values(self, text: str, parsed: NumberRange) -> AxisValues:
         if self._has_only_integers and not self.notices and parsed.has_fraction:
@@ -127,7 +130,9 @@ def _literal(text: str) -> object:
     if text.lower() in words:
         return words[text.lower()]
     try:
-        return ast.literal_eval(text)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python warns of text such as `1in` before it refuses it
+            return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
 

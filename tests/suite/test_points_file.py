@@ -95,6 +95,7 @@ def test_files_as_people_save_them(content, tmp_path):
         ('{"n": "2.048"}', "line 1: '2.048' could mean two numbers"),
         ("n,drop_rate\n1,000", "line 2: '000' starts with a zero"),
         ("n\n8..1", "line 2: the range 8..1 is empty"),
+        ('{"dtype": null}', "line 1: null is no value for dtype"),
         ('{"n": NaN}', "line 1: 'nan' is no value"),
         pytest.param("[" * 5000, "5,000 levels of nesting, and the limit is 100", id="nesting"),
         ("1,2\n3,4", "line 1: no axis is named. The axes are: n, "),

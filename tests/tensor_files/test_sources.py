@@ -98,3 +98,10 @@ def test_what_is_no_source_has_no_other_files(tmp_path):
     (tmp_path / "broken.json").write_text('{"weight_map": ')
     assert files_of(str(tmp_path / "broken.json")) == [tmp_path / "broken.json"]
     assert [files_of(path) for path in (str(tmp_path), str(tmp_path / "missing"), "\0", "x" * 5000)] == [[]] * 4
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_index_that_an_editor_saved_is_read(encoding, tmp_path):
+    safetensors.torch.save_file({"w": torch.ones(2)}, tmp_path / "part")
+    (tmp_path / "index").write_text(json.dumps({"weight_map": {"w": "part"}}), encoding=encoding)
+    assert [tensor.name for tensor in list_source(tmp_path / "index").tensors] == ["w"]
