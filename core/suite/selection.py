@@ -1,5 +1,6 @@
 """Applies `-k`, `-p` and `--provider` to the benchmarks that were loaded, without running a setup."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -65,6 +66,7 @@ def _read_replacements(
     A benchmark with none of the rows' axes keeps its own points.
     """
     overrides = {axis: readers[axis].read_option(texts) for axis, texts in params.items() if axis in readers}
+    read = functools.cache(lambda axis, cell: readers[axis].read(cell))  # a column repeats few values many times
     distinct: dict[object, Axes] = {}
     for row in rows:
         if readers.keys().isdisjoint(row.cells):
@@ -72,7 +74,7 @@ def _read_replacements(
         cells = {axis: cell for axis, cell in row.cells.items() if axis in readers and axis not in overrides}
         if (key := tuple(cells.items())) not in distinct:
             try:
-                distinct[key] = {axis: readers[axis].read(cell) for axis, cell in cells.items()} | overrides
+                distinct[key] = {axis: read(axis, cell) for axis, cell in cells.items()} | overrides
             except UsageError as error:
                 raise UsageError(f"{row.where}: {error}") from None
     return list(distinct.values()) or [overrides]
