@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import click
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from gpubench.errors import UsageError
+from gpubench.files import replacing
 from gpubench.records.settings import SETTINGS, Settings, SettingSpec, validate_settings
 
 from .output import Command
@@ -55,8 +55,6 @@ def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> S
         for name, value in options.items()
         if value is not None and value != () and value is not False
     }
-    for name, value in given.items():
-        _check_sendable(SETTINGS[name].flag or "an argument", value)
     if earlier is None:
         if given.get("each"):
             given.setdefault("device", "all")
@@ -68,32 +66,23 @@ def settings_from(options: dict[str, Any], earlier: Settings | None = None) -> S
     return validate_settings(replace(earlier, **given))
 
 
-def _check_sendable(flag: str, value: Any) -> None:
-    """Refuses a value that can be neither sent to a worker nor stored."""
-    try:
-        msgpack.encode(value)
-    except UnicodeEncodeError as error:
-        raise UsageError(f"{flag} has {error.object!a}, which is not UTF-8. Type it again, or rename it.") from None
-    except OverflowError:
-        raise UsageError(f"{flag} does not fit in 64 bits. Give a smaller number.") from None
-
-
 def _lasting_points_file(path: str) -> str:
-    """Returns the path, or for a pipe that of a copy, since each worker and a resumed run read the points again."""
-    is_pipe = os.path.exists(path) and Path(path).is_fifo()  # the first, unlike the second, never raises
-    if not is_pipe and not path.startswith(_OWN_DESCRIPTORS):
+    """Returns a path by which each worker and a resumed run can read the points. For a pipe, it is that of a copy."""
+    if path.startswith(_OWN_DESCRIPTORS):
+        if os.path.isfile(behind := os.path.realpath(path)) and not behind.startswith(_OWN_DESCRIPTORS):
+            return behind
+    elif not (os.path.exists(path) and Path(path).is_fifo()):  # the first, unlike the second, never raises
         return path
-    from gpubench.storage.runfile import RUNS_FOLDER
+    from gpubench.storage.run_writer import make_runs_folder
     from gpubench.suite.points_file import read_points_bytes
 
     content = read_points_bytes(Path(path))
-    copy = RUNS_FOLDER.absolute() / f"points-{hashlib.sha256(content).hexdigest()[:16]}"
     try:
-        if not copy.is_file() or copy.read_bytes() != content:  # another run may be reading it
-            copy.parent.mkdir(exist_ok=True)
-            copy.write_bytes(content)
+        copy = make_runs_folder().absolute() / f"points-{hashlib.sha256(content).hexdigest()[:16]}"
+        with replacing(copy) as file:
+            file.write(content)
     except OSError as error:
-        raise UsageError(f"cannot keep the piped points in {copy}: {error.strerror}. Name a file instead.") from None
+        raise UsageError(f"cannot keep a copy of the piped points: {error.strerror}. Name a file instead.") from None
     return str(copy)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpubench.errors import UsageError
 
 MOST_POINTS = 1_000_000  # of a run, and so also the values of a range and the rows of a points file
+MOST_REPEATS_OR_SAMPLES = 10**9
 MOST_POINTS_FILE_BYTES = 64 * 2**20  # and of a workbook once it is unpacked
 MOST_RUN_FILE_BYTES = 8 * 2**30
 MOST_INDEX_BYTES = 2 * 2**30  # of a file that says where tensors are, and holds none of their values

@@ -196,6 +196,7 @@ class Offered(Struct, frozen=True):
 
     providers: list[str] = []  # for a script, every name by which `--provider` knows a line
     axes: list[str] = []  # of the sweeps that `-k` kept in a script
+    notices: list[str] = []  # on the values that `-p` gave to those axes
 
 
 class PointDone(Struct, tag=True):

@@ -24,6 +24,7 @@ _OUR_MACHINERY = (contextlib.__file__, "<frozen importlib.", os.path.join(syscon
 _DUMPED_THREAD = re.compile(r"^(Current thread|Thread|Stack) .*\n((?:  .*\n?)*)", re.MULTILINE)
 _DUMPED_FRAME = re.compile(r'File "(.+)", line (\d+) in (.*)')
 _DUMPED_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+_CPP_STACK = "\nException raised from "  # and then its frames, in some of torch's messages
 _MOST_LINES, _LONGEST_LINE = 8, 400
 _LONGEST_TRACEBACK = 20_000  # characters, since every failed row of a sweep stores one
 
@@ -41,7 +42,7 @@ def describe_error(error: BaseException, definition: str | None = None) -> str:
 
     `definition` stands in where no such line is on the stack, as for an error that CUDA reports late.
     """
-    lines = error_text(error).strip().splitlines() or [""]
+    lines = error_text(error).partition(_CPP_STACK)[0].strip().splitlines() or [""]
     if "CUDA error" in lines[0]:
         lines = lines[:1]  # the rest is the same advice each time
     if len(lines) > _MOST_LINES:  # a compiler's message ends with the cause

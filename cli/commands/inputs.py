@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from gpubench.files import check_destinations
+
 from ..output import emit, output_options
 
 
@@ -18,9 +20,11 @@ def command(path: str, output_format: str, outputs: tuple[Path, ...]) -> None:
     distributed checkpoint, a PyTorch content store or a capture.
     """
     from gpubench.export.tables.inputs import inputs_table
-    from gpubench.tensor_files.sources import list_source
+    from gpubench.tensor_files.sources import files_of, list_source
 
     from ..views.inputs import inputs_view
 
+    if outputs:
+        check_destinations(outputs, read=files_of(path))
     listing = list_source(path)
     emit("table", inputs_table(listing), partial(inputs_view, listing), output_format, outputs)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 from msgspec import Struct
 
 from gpubench.errors import UsageError
+from gpubench.limits import MOST_REPEATS_OR_SAMPLES
 from gpubench.records.devices import parse_devices
 from gpubench.records.timers import CACHE_MODES, DEFAULT_GPU_TIMER, TIMERS, check_cache, check_timers
 from gpubench.text import is_encodable
@@ -17,7 +18,6 @@ Item = TypeVar("Item")
 DEFAULT_BUDGET_S = 1.0
 DEFAULT_CI_PERCENT = 1.0
 DEFAULT_TIMEOUT_S = 300.0
-MOST_REPEATS_OR_SAMPLES = 10**9
 
 
 class SettingSpec(NamedTuple):

@@ -109,7 +109,7 @@ class ScriptFilter:
 
     def offered(self) -> Offered:
         """Returns the lines and axes met so far, by which the supervisor checks the options of a run of many files."""
-        return Offered(self._lines, self._axes)
+        return Offered(self._lines, self._axes, self.notices)
 
     def check_options(self) -> None:
         """Raises UsageError for an option that matched nothing. Call it once the script is over."""

@@ -16,6 +16,14 @@ from gpubench.records.run import Device, Run
 from gpubench.storage.runfile import RUNS_FOLDER, run_file_bytes
 
 
+def make_runs_folder() -> Path:
+    """Makes .gpubench/, which git is told to ignore, and returns its path. Raises OSError."""
+    RUNS_FOLDER.mkdir(exist_ok=True)
+    if not (RUNS_FOLDER / ".gitignore").exists():
+        (RUNS_FOLDER / ".gitignore").write_text("*\n")
+    return RUNS_FOLDER
+
+
 class RunWriter:
     """Writes each result of a run as it arrives, and keeps other runs from writing the same file.
 
@@ -25,9 +33,9 @@ class RunWriter:
     def __init__(self, path: Path, run: Run):
         self._path, self._run = Path(os.path.realpath(path)), run
         try:
+            if path.parent == RUNS_FOLDER:
+                make_runs_folder()
             path.parent.mkdir(parents=True, exist_ok=True)
-            if path.parent == RUNS_FOLDER and not (RUNS_FOLDER / ".gitignore").exists():
-                (RUNS_FOLDER / ".gitignore").write_text("*\n")
             self._file = _open_locked(self._path)
         except OSError as error:
             raise self._unwritable(error) from error

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpubench.errors import UsageError
 from gpubench.limits import MOST_DIGITS, MOST_POINTS, MOST_VALUE_NESTING, limit_error
 from gpubench.suite.dtypes import library_of
+from gpubench.text import encodable
 
 EXAMPLES_KEPT = 1000  # of values that are too many to run, so that -p can still tell their kind
 _SENDABLE_INTEGERS = range(-(2**63), 2**64)  # what the messages between processes can hold
@@ -89,22 +90,17 @@ def _label(axis: str, value: object, depth: int = 0) -> Any:
     if isinstance(value, numbers.Real):
         return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, str | PurePath):
-        return _encodable(str(value))
+        return encodable(str(value))
     if library_of(value):
         return str(value).removeprefix("torch.")
     if isinstance(value, tuple | list):
         return [_label(axis, item, depth + 1) for item in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {_encodable(key): _label(axis, item, depth + 1) for key, item in value.items()}
+        return {encodable(key): _label(axis, item, depth + 1) for key, item in value.items()}
     raise UsageError(
         f"a value of axis {axis} is a {type(value).__name__}, which has no stable text form. "
         f'Label it: {axis}={{"some label": value, ...}}.'
     )
-
-
-def _encodable(text: str) -> str:
-    """Returns the text with each lone surrogate spelled out, since UTF-8 has none."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _integer_label(axis: str, value: int) -> int | str:

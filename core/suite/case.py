@@ -1,6 +1,5 @@
 """Defines `Case`, which is what a setup returns."""
 
-import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,6 +12,7 @@ from gpubench.suite.dtypes import PRECISIONS, precision_of
 Function = Callable[..., Any]
 # A tolerance for all outputs, or one for each by its position or its name. None stands for the default.
 PerOutput = float | Sequence[float | None] | Mapping[Any, float | None] | None
+_TOO_LARGE = 1e100  # as good as infinite, since a rate or a chart's axis made of it would overflow
 
 
 @dataclass(eq=False)
@@ -117,6 +117,6 @@ def _checked_number(name: str, value: Any) -> float | None:
     if value is None:
         return None
     number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if isinstance(number, bool) or not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
-        raise UsageError(f"Case's {name} must be a finite number that is not negative, but is {value!r}.")
+    if isinstance(number, bool) or not isinstance(number, numbers.Real) or number < 0 or not number < _TOO_LARGE:
+        raise UsageError(f"Case's {name} must be a finite number that is not negative, but is {value!r:.40}.")
     return int(number) if isinstance(number, numbers.Integral) and int(number) < 2**63 else float(number)

@@ -13,7 +13,9 @@ def list_points(config: WorkerConfig) -> Plan:
     local = with_device(config, None) if config.settings.ray else for_each_device(config)[0]
     with WorkerClient(local) as worker:
         plan = worker.plan()
-        points = []
+        points, notices = [], list(plan.notices)
         for point in select_split(plan.points, config.settings.split):
-            points += worker.list_script(point) if point.is_script else [point]
-        return replace(plan, points=points)
+            own = worker.list_script(point) if point.is_script else Plan([point])
+            points += own.points
+            notices += own.notices
+        return replace(plan, points=points, notices=notices)

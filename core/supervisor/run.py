@@ -222,6 +222,8 @@ class _RepeatLoop:
             case JobEnded():
                 for number, offered in event.offered.items():
                     self.sides[number].note_offered(event.job.point, offered, self.settings.providers)
+                    for text in offered.notices if repeat == 0 else ():
+                        self.observer.notice(text)
                 self.observer.finished(event.job.point)
             case DeviceDescription():
                 self._add_device(event)

@@ -113,11 +113,11 @@ class WorkerClient:
         yield from retry_after_crashes(attempt)
         self.stop(gently=True)
 
-    def list_script(self, script: messages.PlannedPoint) -> list[messages.PlannedPoint]:
+    def list_script(self, script: messages.PlannedPoint) -> messages.Plan:
         """Runs a script without measuring its sweeps, and returns the points that it came to."""
-        points = self.ask(messages.ScriptRequest(script, listing=True), messages.Plan, "running the script").points
+        plan = self.ask(messages.ScriptRequest(script, listing=True), messages.Plan, "running the script")
         self.stop()
-        return points
+        return plan
 
     def request(
         self, request: messages.Request, known: KnownResults, phase: messages.Phase | None = None

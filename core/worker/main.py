@@ -273,7 +273,9 @@ class Worker:
             self._outer_inputs = [self._catalog.enter(name), inputs.origins]
             run_script(recorder, is_only_file=len(self._catalog.files) == 1)
         if request.listing:
-            return messages.Plan(sorted(recorder.points.values(), key=lambda point: point.index))
+            return messages.Plan(
+                sorted(recorder.points.values(), key=lambda point: point.index), recorder.filter.notices
+            )
         return messages.PointDone(recorder.filter.offered())
 
     def _exit_at_once(self) -> NoReturn:

@@ -186,7 +186,7 @@ LEAKS = f"""{PRELUDE}
         size = int(share * torch.cuda.mem_get_info()[1]) // 4096 * 4096
         return torch.empty(size, dtype=torch.uint8, device=device)
 
-    @gpubench.benchmark(step=["leak", "needs room", "leak again", "too large", "too large again", "leak last", "copies"])
+    @gpubench.benchmark(step=["leak", "needs room", "leak again", "too large", "too large too", "leak last", "copies"])
     def job(step, device):
         case = quick(device)
         if "leak" in step:
@@ -195,6 +195,7 @@ LEAKS = f"""{PRELUDE}
             return gpubench.Case(lambda x: x[:8].neg(), (take(0.22, device),), flops=8, bytes=16, check=False)
         else:
             take(0.6 if step == "needs room" else 2, device)
+            torch.cuda.empty_cache()  # or the flush buffer would pin that block, and so fill the worker too
         return case
 """
 
