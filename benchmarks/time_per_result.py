@@ -61,25 +61,26 @@ def do_bench_s(path):
     return statistics.median(times)
 
 
-def measure_round(path):
-    """Returns the cost of a result with one provider a point and with three, and that of do_bench."""
-    one_s = command_s(path, 1, 1)
-    costs = [(command_s(path, RESULTS // count, count) - one_s) / (RESULTS - 1) for count in (1, 3)]
-    return *costs, do_bench_s(path)
+def measure(path, rounds):
+    """Returns the cost of do_bench, and that of a result with one provider a point and with three.
+
+    Each command's time is its median over the rounds, since start-up alone varies by as much as 30 results take.
+    """
+    shapes = [(1, 1), (RESULTS, 1), (RESULTS // 3, 3)]
+    times = [[do_bench_s(path), *(command_s(path, *shape) for shape in shapes)] for _ in range(rounds)]
+    stock_s, one_s, *many_s = map(statistics.median, zip(*times, strict=True))
+    return stock_s, [(seconds - one_s) / (RESULTS - 1) for seconds in many_s]
 
 
 if __name__ == "__main__":
-    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 5
-    print(f"Milliseconds a result, as the median of {rounds} rounds, and the ratio to do_bench with its range")
+    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 7
+    print(f"Milliseconds a result, from {rounds} rounds, and the ratio to do_bench")
     print("| kernel µs | do_bench | 90 points of 1 provider | 30 points of 3 providers |")
     for seconds in KERNELS_S:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "bench.py")
             path.write_text(MODULE.format(seconds=seconds))
-            *ours, stock = zip(*(measure_round(path) for _ in range(rounds)), strict=True)
-        cells = [f"{seconds * 1e6:g}", f"{statistics.median(stock) * 1e3:.0f}"]
-        for costs in ours:
-            ratios = [cost / reference for cost, reference in zip(costs, stock, strict=True)]
-            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            cells.append(f"{statistics.median(costs) * 1e3:.1f}: {statistics.median(ratios):.2f} ({spread})")
+            stock_s, costs = measure(path, rounds)
+        cells = [f"{seconds * 1e6:g}", f"{stock_s * 1e3:.0f}"]
+        cells += [f"{cost * 1e3:.1f} ({cost / stock_s:.2f})" for cost in costs]
         print("| " + " | ".join(cells) + " |", flush=True)

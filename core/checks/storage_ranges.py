@@ -22,7 +22,7 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # 
 _WORD_SIZES = (8, 4, 1)  # widest first
 # On a GPU, ranges of up to this many words are compared in batches.
 _SMALL_RANGE_WORDS = 1 << 14
-_BATCH_SIZE = 256
+_LEAST_BATCH, _BATCH_SIZE = 6, 256
 
 
 @dataclass(eq=False)
@@ -147,9 +147,11 @@ def find_changed(ranges: Sequence[StorageRange]) -> list[StorageRange]:
     """Returns the ranges whose memory differs from their copy, in the order given."""
     changed = {each for each in ranges if each.live.is_cpu and not torch.equal(each.live, each.saved)}
     for group in _group_by_device_and_dtype(each for each in ranges if not each.live.is_cpu):
-        large = [each for each in group if len(each.live) > _SMALL_RANGE_WORDS]
         small = [each for each in group if len(each.live) <= _SMALL_RANGE_WORDS]
-        changed.update(each for each in large if each.live.ne(each.saved).any())
+        if len(small) < _LEAST_BATCH:
+            small = []
+        batched = set(small)
+        changed.update(each for each in group if each not in batched and each.live.ne(each.saved).any())
         for start in range(0, len(small), _BATCH_SIZE):
             changed.update(_find_changed_in_batch(small[start : start + _BATCH_SIZE]))
     return [each for each in ranges if each in changed]

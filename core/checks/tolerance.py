@@ -27,6 +27,7 @@ _TOLERANCES = {
 }
 _E5M2_TOLERANCE = 0.5  # it has one bit of mantissa less than the other fp8
 _CHUNK_ELEMENTS = 1 << 22  # compared at a time, so that a large output needs no large temporaries
+_COMMON_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32)
 HIGHEST_MASK_VALUE = -5e3
 _ENOUGH_TO_AVERAGE = 64
 _MOST_CODES_OFF = 0.01  # of the elements
@@ -60,6 +61,8 @@ def find_mismatch(actual: torch.Tensor, expected: torch.Tensor, tolerance: Toler
         return None
     actual = _to_dense(actual)
     expected = _to_dense(expected).to(actual.device)
+    if _are_small_and_equal(actual, expected):
+        return None
     rtol = _default_rtol(actual, expected, tolerance) if tolerance.rtol is None else tolerance.rtol
     if sum(is_off.sum() for _, is_off in _compare_chunks(actual, expected, rtol, tolerance.atol)):
         # The description is made on the host, where it takes none of the GPU's memory.
@@ -88,6 +91,12 @@ def would_pass_zeros(expected: torch.Tensor, atol: float) -> bool:
 def is_inexact(tensor: torch.Tensor) -> bool:
     """Tells whether the tensor's type is one that rounds."""
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _are_small_and_equal(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Tells, with two operators where a tolerance takes thirty, whether tensors of one chunk have equal values."""
+    is_comparable = actual.dtype == expected.dtype and actual.dtype in _COMMON_DTYPES
+    return is_comparable and actual.numel() <= _CHUNK_ELEMENTS and not actual.ne(expected).any()
 
 
 def _default_rtol(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> float:

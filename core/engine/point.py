@@ -50,10 +50,10 @@ checks themselves fail, or run out of memory, two calls replace the rest of them
 11. The provider, as the timer calibrates itself (`Backend.make_timer`). A call whose gate did not hold is made again,
     here and below.
     - `wall`: none if there is a flush or a reset. Else one, and three more if that took under 2 ms.
-    - `event`: one for the host's time, and one to learn whether a gate holds it.
-    - `kernel`: those two, and two for its length.
-    - `graph-kernel`: those four, and one in each of two captures.
-    - `graph`: those four, and all the graph's calls in each of two captures. `reset` also runs alone: before each of
+    - `event`: one, for the host's time and to learn whether a gate holds it.
+    - `kernel`: that one, and two for its length.
+    - `graph-kernel`: those three, and one in each of two captures.
+    - `graph`: those three, and all the graph's calls in each of two captures. `reset` also runs alone: before each of
       the two, in a third capture, and once to be timed if the cache is warm.
 12. The provider, to warm up (`_warm_up` in `sampling/loop.py`).
 13. The provider, for the samples (`_take_batch`). With a warm cache, one untimed call comes first whenever another

@@ -64,7 +64,7 @@ class Provider:
         """Returns the provider as a timer needs it, with its side streams covered."""
         needs_preparing = self.restore or self.case.reset or self.case.grad_to_none is not None
         run = self.backend.cover_side_streams(self.run, self.side_streams)
-        return Call(run, self.prepare if needs_preparing else None, self.generators)
+        return Call(run, self.prepare if needs_preparing else None, self.generators, bool(self.side_streams))
 
     def prepare(self) -> None:
         """Does what has to come before each call: puts back the changed inputs, and then resets."""

@@ -9,7 +9,7 @@ default on a GPU is `EventTimer.take` in `timing/cuda/event_timer.py`.
    the one before, or a quarter of the budget is spent. These samples are dropped, and their time is not charged.
 2. Sample in rounds. In a round each series takes one batch of samples, in shuffled order, so that drift falls on all
    alike. A batch is one sample at first, and grows to a tenth of the samples so far, but lasts 50 ms at most. A series
-   that follows another one warms its cache again first.
+   that follows another one warms its cache again first. One that is alone takes ten samples at a time from the start.
 3. Test for convergence, at 10 samples and each time that the count has doubled. The test passes if the confidence
    interval of the median is within `--ci`, or within one tick of the timer. A series has converged when it has passed
    twice in a row, unless its `needs_more` objects. It goes on sampling while the others do. Under --against, the test
@@ -50,6 +50,7 @@ _SETTLED = 0.01  # a warm-up window that gains less than this share is the last
 _TICK_ROUNDING = 1.01  # a tick is not exact in floating point, nor in the milliseconds that events give
 _OWN_TEST_GROWTH = 1.2  # more tests give luck more chances, which the margin and a second pair of processes cover
 _LONGEST_BATCH_S = 0.05
+_LONE_BATCHES = (1, 2, 5, 10)  # each ends exactly at the first two tests
 CLOCK_EVERY_S = 0.05  # power management acts after tens of milliseconds
 _CLOCK_MOVED = 1.02  # a healthy GPU wanders by a step or two of 15 MHz
 
@@ -65,6 +66,7 @@ class Series:
     needs_more: Callable[["Series"], bool] = lambda series: False  # samples, for another reason than precision
     samples: list[float] = field(default_factory=list)
     spent_s: float = 0.0  # of the budget
+    least_batch: int = 1
     failed: bool = False
     _tests_passed: int = 0  # in a row
     _next_test_at: int = LEAST_SAMPLES
@@ -113,7 +115,10 @@ def sample(
     previous = None
     for series in all_series:
         with _using_timer(series):
-            _warm_up(series, settings, least_warmup_s)
+            each_s = _warm_up(series, settings, least_warmup_s)
+            if len(all_series) == 1:  # there is nothing to interleave it with
+                fitting = int(_batch_limit_s(settings, longest_batch_s) / max(each_s, 1e-9))
+                series.least_batch = max(size for size in _LONE_BATCHES if size <= max(1, fitting))
         series.spent_s = 0.0
         previous = series
     while running := _next_round(all_series, settings):
@@ -144,11 +149,15 @@ def _batch_size(series: Series, settings: Settings, longest_batch_s: float) -> i
     # Batches grow with the count, but each of the interval's groups still spans at least one round.
     count = taken // _INTERVAL_GROUPS
     if count > 1:
-        longest_s = min(longest_batch_s, _budget_s(settings) / _INTERVAL_GROUPS)
-        count = min(count, int(longest_s * taken / max(series.spent_s, 1e-9)))
+        count = min(count, int(_batch_limit_s(settings, longest_batch_s) * taken / max(series.spent_s, 1e-9)))
+    count = max(count, series.least_batch)
     if settings.samples is not None:
         count = min(count, settings.samples - taken)
-    return max(1, count)
+    return count
+
+
+def _batch_limit_s(settings: Settings, longest_batch_s: float) -> float:
+    return min(longest_batch_s, _budget_s(settings) / _INTERVAL_GROUPS)
 
 
 def _next_round(all_series: Sequence[Series], settings: Settings) -> list[Series]:
@@ -164,13 +173,17 @@ def _next_round(all_series: Sequence[Series], settings: Settings) -> list[Series
     return running
 
 
-def _warm_up(series: Series, settings: Settings, least_s: float) -> None:
-    """Takes and drops samples until a window is no faster than the one before. Windows grow, to catch a slow gain."""
+def _warm_up(series: Series, settings: Settings, least_s: float) -> float:
+    """Takes and drops samples until a window is no faster than the one before. Windows grow, to catch a slow gain.
+
+    Returns the seconds that it took to take one, or infinity if that is not known.
+    """
     least_s = max(least_s, settings.warmup_s or 0)
     most_s = max(_WARMUP_SHARE * _budget_s(settings), settings.warmup_s or 0)
     began = time.perf_counter()
-    earlier = series.timer.take(1)
-    window = 2
+    first = series.timer.calibration_sample
+    earlier = series.timer.take(1) if first is None else [first]
+    window, each_s = 2, math.inf
     while (elapsed_s := time.perf_counter() - began) < most_s:
         later = series.timer.take(1)  # alone, to learn how many more fit in the time that is left
         each_s = time.perf_counter() - began - elapsed_s
@@ -178,9 +191,10 @@ def _warm_up(series: Series, settings: Settings, least_s: float) -> None:
         later += series.timer.take(max(0, min(window, affordable) - 1))
         gain_s = median(earlier) - median(later)
         if time.perf_counter() - began >= least_s and gain_s <= max(_SETTLED * median(later), series.timer.tick_s):
-            return
+            break
         earlier = later
         window *= 2
+    return each_s
 
 
 @contextmanager

@@ -17,6 +17,7 @@ class Call(NamedTuple):
     run: Callable[[], Any]
     prepare: Callable[[], Any] | None = None  # untimed, before each run and before the flush
     generators: tuple[Any, ...] = ()  # on the GPU, from which `run` draws besides the default one
+    has_side_streams: bool = False
 
 
 class RestartSampling(Exception):
@@ -33,6 +34,7 @@ class Timer(ABC):
     floor_s: float | None = None  # what a sample reads for a call that does no work: on a GPU, an empty kernel
     empty_s: float | None = None  # what it reads for a call that launches nothing, where that is not 0
     calls_per_sample = 1
+    calibration_sample: float | None = None  # if making the timer took one, the warm-up begins with it
     least_calls = 100  # that are sampled, where they are cheap, so that one slow call in fifty is met
     synchronizes = False  # the call waits for the device, so the samples include the host's time
     timelines: Sequence[list[Activity]] | None = None  # the kernels of each recent sample, if the timer sees them

@@ -218,8 +218,8 @@ def test_the_untimed_modes_stop_where_the_list_says(project, option, calls):
 @pytest.fixture
 def gates_hold(monkeypatch):
     """Reports every gate as held, since a call is made again whenever a pause of the host opens one."""
-    real = EventPair.time
-    monkeypatch.setattr(EventPair, "time", lambda self, run, gate_s: real(self, run, gate_s)._replace(held=True))
+    real = EventPair._queue
+    monkeypatch.setattr(EventPair, "_queue", lambda *arguments: (real(*arguments)[0], True))
 
 
 @pytest.mark.gpu
@@ -228,10 +228,10 @@ def gates_hold(monkeypatch):
     ("timer", "eager_calls", "captures", "covers_every_stream"),
     [
         ("wall", 0, 0, True),
-        ("event", 2, 0, False),
-        ("kernel", 4, 0, True),
-        ("graph-kernel", 4, 2, False),
-        ("graph", 4, 2, False),
+        ("event", 1, 0, False),
+        ("kernel", 3, 0, True),
+        ("graph-kernel", 3, 2, False),
+        ("graph", 3, 2, False),
     ],
 )
 def test_each_timer_calibrates_with_the_listed_calls(

@@ -4,23 +4,26 @@ The gate is a spin kernel that keeps the GPU busy while the host launches the ca
 launch, and misses otherwise. `events.py` explains it, and outlines how this file lengthens it.
 """
 
+import math
 from collections import deque
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from gpubench.sampling.host_clock import thread_usage
 from gpubench.sampling.timer import Call, Flush, RestartSampling, Timer
 from gpubench.stats.slow_calls import SampleTrace, has_periodic_slow_calls
 from gpubench.timing.cuda.backend import CudaBackend
-from gpubench.timing.cuda.events import EventPair, EventReading
+from gpubench.timing.cuda.events import MOST_IN_BURST, EventPair, EventReading
 
 _GATE_MARGIN_S = 50e-6
+_FIRST_GATE_S = 200e-6  # before the host's time is known
 # Added after each miss in a row. A call that outlasts the last one too is waiting for the device.
 _ESCALATION_S = (0.0, 0.2e-3, 2e-3, 20e-3)
 _RECENT = 16  # calls
 _MANY_MISSES = 3  # among the recent calls
 _REGULAR_MISSES = 3  # so many, at equal distances, show that every nth call outlasts the gate
+_BURST_HOST_S = 0.5e-3  # of the host's time in one burst, which is too little to fill the launch queue
 
 
 class _Miss(NamedTuple):
@@ -46,18 +49,25 @@ class EventPairTimer(Timer):
 class EventTimer(EventPairTimer):
     """Takes each sample as: reset, flush, gate, start event, call, end event."""
 
-    def __init__(self, call: Call, flush: Flush | None, event_pair: EventPair):
+    def __init__(self, call: Call, flush: Flush | None, event_pair: EventPair, uses_bursts: bool = False):
+        """Makes a call or two, to learn the host's time and whether a gate holds the call."""
         super().__init__(call, flush, event_pair)
         self.tick_s = event_pair.tick_s
         self.floor_s = event_pair.floor_s
         self.empty_s = event_pair.empty_pair_s
-        self.prepare()
-        self._ungated_host_s = event_pair.time(call.run, gate_s=0).host_s  # sizes the first gate
+        # A reset may touch what a queued call has yet to read, and side streams keep the memory of queued calls.
+        self._uses_bursts = uses_bursts and call.prepare is None and not call.has_side_streams
+        self._least_device_s = math.inf
         self._level = 0  # where in the escalation each sample starts
         self._recently_held: deque[bool] = deque(maxlen=_RECENT)
         self._misses: deque[_Miss] = deque(maxlen=_REGULAR_MISSES)  # the first of each recent sample that had any
         self._gated_host_times: dict[SampleTrace, float] = {}
-        self._gated_sample()  # learns whether a gate holds this call
+        self.prepare()
+        first = event_pair.time(call.run, _FIRST_GATE_S)
+        self._first_host_s = first.host_s
+        if first.held:
+            self._note(first)
+        self.calibration_sample = first.device_s if first.held else self._gated_sample()
 
     @property
     def host_s(self) -> float | None:
@@ -70,8 +80,11 @@ class EventTimer(EventPairTimer):
 
     def take(self, count: int) -> list[float]:
         """Takes `count` samples. Raises RestartSampling, once, if the gate has to be given up."""
-        samples = []
-        for _ in range(count):
+        samples: list[float] = []
+        while len(samples) < count:
+            if (size := self._burst_size(count - len(samples))) > 1:
+                samples += self._burst_samples(size)
+                continue
             sample = self._ungated_sample() if self.synchronizes else self._gated_sample()
             if sample is None:
                 raise RestartSampling
@@ -85,11 +98,37 @@ class EventTimer(EventPairTimer):
         except RestartSampling:  # the gate is given up only once
             return self.take(count)
 
+    def _usual_gate_s(self) -> float:
+        recent = sorted(self.host_times[-_RECENT:]) or [self._first_host_s]
+        slow_host_s = recent[int(0.9 * (len(recent) - 1))]  # the 90th percentile
+        return 2 * slow_host_s + _GATE_MARGIN_S
+
+    def _burst_size(self, wanted: int) -> int:
+        """Returns how many samples to queue at once. A call that tends to outlast its gate is sampled singly."""
+        is_steady = not self.synchronizes and self._level == 0 and len(self._misses) < 2 and all(self._recently_held)
+        if wanted == 1 or not self._uses_bursts or not is_steady:
+            return 1
+        return min(wanted, MOST_IN_BURST, int(_BURST_HOST_S / max(median(self.host_times[-_RECENT:]), 1e-9)))
+
+    def _burst_samples(self, count: int) -> list[float]:
+        """Takes up to `count` samples in one burst. It gives fewer after a miss."""
+        gate_s = self._usual_gate_s()
+        readings = self.event_pair.time_burst(self.call.run, self.prepare, count, gate_s, self._least_device_s)
+        # A call that waits for the one before it would seem to keep the host for as long as it keeps the GPU.
+        later_host_times = [reading.host_s for reading in readings[1:] if reading.held]
+        if later_host_times and median(later_host_times) > gate_s:
+            self._uses_bursts = False
+            self.calls_made += len(readings)
+            return []
+        for reading in readings:
+            self._note(reading)
+        if not readings[-1].held:
+            self._misses.append(_Miss(self.calls_made, readings[-1].host_s))
+        return [reading.device_s for reading in readings if reading.held]
+
     def _gated_sample(self) -> float | None:
         """Takes one sample, behind ever longer gates. If none holds, it gives up gates for good and returns None."""
-        recent = sorted(self.host_times[-_RECENT:]) or [self._ungated_host_s]
-        slow_host_s = recent[int(0.9 * (len(recent) - 1))]  # the 90th percentile
-        gate_s = 2 * slow_host_s + _GATE_MARGIN_S
+        gate_s = self._usual_gate_s()
         if self._expects_miss():
             return self._sample_slow_call(gate_s)
         missed_host_s: list[float] = []
@@ -139,13 +178,18 @@ class EventTimer(EventPairTimer):
         """Prepares and times one call behind a gate of `gate_s` seconds, which may fail to hold."""
         self.prepare()
         reading = self.event_pair.time(self.call.run, gate_s)
+        self._note(reading)
+        return reading
+
+    def _note(self, reading: EventReading) -> None:
+        """Records one gated call."""
         self.calls_made += 1
         if reading.held:
+            self._least_device_s = min(self._least_device_s, reading.device_s)
             self.host_times.append(reading.host_s)
             self.note_sample()
             self._gated_host_times[self.traces[-1]] = reading.host_s
         self._adjust_level(reading.held)
-        return reading
 
     def _adjust_level(self, held: bool) -> None:
         """Starts later samples further up the escalation after frequent misses, and further down after none.
@@ -176,4 +220,4 @@ class EventTimer(EventPairTimer):
 
 def create(call: Call, flush: Flush | None, backend: CudaBackend) -> Timer:
     """Makes the `event` timer."""
-    return EventTimer(call, flush, backend.event_pair)
+    return EventTimer(call, flush, backend.event_pair, uses_bursts=True)

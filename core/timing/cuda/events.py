@@ -17,6 +17,13 @@ plus 50 µs. A sample whose gate did not hold is dropped, and taken again with 0
 twice the longest host time of those misses. If all of them fail, the call is timed with no gate from then on, and its
 row is marked `synchronizes`.
 
+Most of a short call's sample is its gate. So several samples may be queued in one burst, without waiting in between:
+
+    GPU:   flush [ gate .......... ] start [ kernels ] end flush [gate] start [ kernels ] end flush [gate] start ...
+
+The samples ahead of one hold it back just as a gate does, and its own gate only makes up what they lack of the usual
+length. Each has its own events, and is checked in the same way.
+
 Caveats:
 
 - No gate holds a call that waits for the device, or one that fills the launch queue, or any call under
@@ -24,7 +31,7 @@ Caveats:
 - The gate holds only the current stream; `streams.py` brings others under it.
 - A pair reads a few µs around an empty kernel, the floor, and its readings move in steps of 32 ns to 2 µs, by GPU, the
   tick. Both are measured here and stored with each result. Neither is subtracted.
-- The GPU rests between samples, so the times are those of short bursts.
+- The GPU rests between bursts, and does little during a gate, so the times are not those of a steady load.
 """
 
 from collections.abc import Callable
@@ -38,6 +45,8 @@ from gpubench.stats.tick import tick_of
 from gpubench.timing.originals import current_stream, spin, timing_event
 
 _GATE_S, _LONGEST_GATE_S = 1e-4, 1e-3  # for one launch of our own
+_LEAST_GATE_S = 1e-6  # in a burst, so that every sample follows the same kind of kernel
+MOST_IN_BURST = 10
 _SWEEP_SPINS = 64  # from which the tick is found
 _SWEEP_CYCLES = 256  # on average, between the lengths of two of those
 _CLOCK_SPIN_S, _CLOCK_SPIN_TICKS = 200e-6, 200  # at least, for a reading good to 0.5%
@@ -60,35 +69,47 @@ def empty_kernel() -> None:
 
 
 class EventPair:
-    """Times one call at a time with two CUDA events on the current device. It is calibrated when it is made."""
+    """Times calls between two CUDA events on the current device. It is calibrated when it is made."""
 
     def __init__(self, clock_hz: float):
         self._clock_hz = clock_hz
         self._device = torch.cuda.current_device()  # looking it up for each reading takes longer than a launch
-        self._start = timing_event()
-        self._end = timing_event()
+        self._pairs = [(timing_event(), timing_event()) for _ in range(MOST_IN_BURST)]
         self.last_used = -float("inf")
         self.overruns = 0  # spins that took far longer than their cycles, as when another process has the GPU
         self._latest_mhz = clock_hz / 1e6
-        self.time(lambda: None, 1e-6)  # events and kernels are made at first use, which may synchronize
+        for start, end in self._pairs:  # events and kernels are made at first use, which may synchronize
+            self._queue(lambda: None, _LEAST_GATE_S, start, end)
+        end.synchronize()
         self.tick_s = self.empty_pair_s = self.floor_s = 0.0
         self.calibrate()
         self.last_used = -float("inf")  # calibrating is too little work to have woken the GPU
 
     def time(self, run: Callable[[], Any], gate_s: float) -> EventReading:
         """Times `run` behind a gate of `gate_s` seconds, or with no gate if that is 0."""
-        stream = current_stream(self._device)
-        if gate_s:
-            spin(int(gate_s * self._clock_hz))
-        self._start.record(stream)
-        began = time.perf_counter()
-        run()
-        host_s = time.perf_counter() - began
-        self._end.record(stream)
-        held = not self._start.query()
-        self._end.synchronize()
-        self.note_use()
-        return EventReading(self._start.elapsed_time(self._end) / 1e3, host_s, held)
+        start, end = self._pairs[0]
+        return self._read(start, end, *self._queue(run, gate_s, start, end))
+
+    def time_burst(
+        self, run: Callable[[], Any], prepare: Callable[[], Any], count: int, gate_s: float, least_call_s: float
+    ) -> list[EventReading]:
+        """Times up to `count` calls, each after `prepare`, and waits only at the end. A miss is the last reading.
+
+        The GPU is to be `gate_s` behind the host as each call begins, given that a call takes it `least_call_s`.
+        """
+        queued = []
+        busy_until = 0.0  # at least, by the host's clock
+        for start, end in self._pairs[:count]:
+            prepare()
+            now = time.perf_counter()
+            busy_until = max(busy_until, now)
+            own_gate_s = max(_LEAST_GATE_S, now + gate_s - busy_until)
+            busy_until += own_gate_s + least_call_s
+            host_s, held = self._queue(run, own_gate_s, start, end)
+            queued.append((start, end, host_s, held))
+            if not held:
+                break
+        return [self._read(*each) for each in queued]
 
     def time_spin(self, cycles: int) -> EventReading:
         """Times a spin kernel behind a gate that holds, if any does."""
@@ -125,6 +146,24 @@ class EventPair:
             for reading in readings
             if reading.held and reading.device_s > self.floor_s
         ]
+
+    def _queue(self, run: Callable[[], Any], gate_s: float, start: Any, end: Any) -> tuple[float, bool]:
+        """Queues a gate, and `run` between two events. Returns the host's time in `run`, and whether the gate held."""
+        stream = current_stream(self._device)
+        if gate_s:
+            spin(int(gate_s * self._clock_hz))
+        start.record(stream)
+        began = time.perf_counter()
+        run()
+        host_s = time.perf_counter() - began
+        end.record(stream)
+        return host_s, not start.query()
+
+    def _read(self, start: Any, end: Any, host_s: float, held: bool) -> EventReading:
+        """Waits for a call that has been queued, and returns its reading."""
+        end.synchronize()
+        self.note_use()
+        return EventReading(start.elapsed_time(end) / 1e3, host_s, held)
 
     def _gated(self, launch: Callable[[], Any]) -> EventReading:
         """Times one launch of our own, and doubles the gate until it holds or is the longest."""
