@@ -1,13 +1,10 @@
-"""Compares the computed peaks with the published figures of 31 GPUs, and times the commands that need no torch.
+"""Compares the computed peaks with the published figures of 31 GPUs.
 
 python benchmarks/datasheets.py
 """
 
 import csv
 import statistics
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 from gpubench.hardware.gpu_models import find_gpu_model
@@ -15,7 +12,6 @@ from gpubench.hardware.peaks import gpu_model_peaks
 
 PUBLISHED = Path(__file__).parents[1] / "tests/hardware/published_peaks.csv"
 TOLERANCE = 0.02
-START_LIMIT_S = 0.5
 
 
 def compare() -> None:
@@ -41,17 +37,5 @@ def compare() -> None:
     print("Outside:", *outliers, sep="\n")
 
 
-def time_commands(repeats: int = 9) -> None:
-    print(f"\nWall time, median of {repeats} (target: under {START_LIMIT_S} s)")
-    for arguments in (["--help"], ["peak"], ["peak", "--gpu", "h100"], ["clocks"]):
-        times = []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            done = subprocess.run([sys.executable, "-m", "gpubench", *arguments], capture_output=True)
-            times.append(time.perf_counter() - start)
-        print(f"  gpubench {' '.join(arguments):<16} {statistics.median(times):.2f} s, exit {done.returncode}")
-
-
 if __name__ == "__main__":
     compare()
-    time_commands()

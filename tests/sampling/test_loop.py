@@ -87,6 +87,13 @@ def test_providers_are_interleaved_in_changing_order_and_are_warmed_again(script
     assert not any({first, second} == {"a", "b"} for first, second in itertools.pairwise(log[-40:]))
 
 
+@pytest.mark.parametrize(("sample_s", "batch"), [(1e-3, 10), (8e-3, 5), (0.1, 1)])
+def test_a_lone_provider_takes_whole_batches_that_fit_their_time_limit(scripted, sample_s, batch):
+    series = scripted(itertools.repeat(sample_s))
+    sample([series], Settings(budget_s=10))
+    assert (series.least_batch, len(series.samples)) == (batch, 20)
+
+
 def test_drift_falls_on_all_providers_alike(scripted):
     def drifting():
         return (1e-3 * (1 + scripted.state.now) for _ in itertools.count())

@@ -8,6 +8,7 @@ import torch
 from helpers import busy_wait, by_provider, codes, kernel_of
 
 import gpubench
+from gpubench.timing.cuda.events import EventPair
 
 pytestmark = pytest.mark.gpu
 
@@ -33,6 +34,43 @@ def test_neither_host_time_nor_the_flush_counts(timer, cache, lowest, highest, o
         assert (rows[name].timer, rows[name].cache) == (timer, cache)
     assert rows["delayed"].host_s >= 300e-6
     assert "launch-bound" in codes(rows["delayed"]) - codes(rows["long"])
+
+
+@pytest.mark.quirks
+@pytest.mark.oldest
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("seconds", [5e-6, 200e-6])
+def test_samples_in_bursts_read_the_same_as_single_ones(cache, seconds, monkeypatch):
+    sizes, time_burst = [], EventPair.time_burst
+
+    def counted(*arguments):
+        readings = time_burst(*arguments)
+        sizes.append(len(readings))
+        return readings
+
+    monkeypatch.setattr(EventPair, "time_burst", counted)
+    kernel = kernel_of(seconds)
+    (single,) = gpubench.measure(gpubench.Case(kernel, reset=lambda: None), cache=cache, samples=200)
+    assert not sizes
+    (burst,) = gpubench.measure(kernel, cache=cache, samples=200)
+    assert max(sizes) > 1
+    assert burst.median_s == pytest.approx(single.median_s, rel=0.02, abs=max(0.5e-6, burst.tick_s * 1.01))
+    assert "uneven" not in codes(burst)
+
+
+@pytest.mark.quirks
+@pytest.mark.oldest
+def test_waiting_for_the_call_before_is_not_the_hosts_time():
+    kernel, done = kernel_of(2e-3), torch.cuda.Event()
+
+    def double_buffered():
+        done.synchronize()
+        kernel()
+        done.record()
+
+    (result,) = gpubench.measure(double_buffered, samples=50)
+    assert result.host_s < 0.25 * result.median_s
+    assert not codes(result) & {"synchronizes", "launch-bound"}
 
 
 @pytest.mark.quirks

@@ -29,7 +29,7 @@ class ScriptedEventPair:
 
     def __init__(self, holds=(), tick_s=32e-9):
         self.holds, self.tick_s = itertools.chain(holds, itertools.repeat(True)), tick_s
-        self.queued, self.gates = [], []
+        self.queued, self.gates, self.bursts = [], [], []
 
     def launch(self, name, seconds):
         return lambda: self.queued.append((name, seconds))
@@ -41,6 +41,14 @@ class ScriptedEventPair:
         held = bool(gate_s) and next(self.holds)
         host_delay_s = 0 if held else 1e-3
         return EventReading(FLOOR_S + host_delay_s + sum(seconds for _, seconds in self.queued), HOST_S, held)
+
+    def time_burst(self, run, prepare, count, gate_s, least_call_s):
+        readings = []
+        while len(readings) < count and all(reading.held for reading in readings):
+            prepare()
+            readings.append(self.time(run, gate_s))
+        self.bursts.append(len(readings))
+        return readings
 
     def read_clock(self):
         return 1500.0
@@ -115,8 +123,25 @@ def test_the_flush_and_the_reset_are_outside_the_event_pair():
     assert order[-3:] == ["reset", "flush", "run"]
 
 
+def test_a_miss_ends_a_burst_and_is_no_sample():
+    event_pair = ScriptedEventPair([*[True] * 14, False])
+    timer = EventTimer(Call(event_pair.launch("work", 50e-6)), None, event_pair, uses_bursts=True)
+    assert timer.take(20) == [pytest.approx(50e-6 + FLOOR_S)] * 20
+    assert event_pair.bursts == [10, 4]  # and the rest singly
+    assert timer.calls_made == len(event_pair.gates) == 22
+
+
+@pytest.mark.parametrize("traits", [{"prepare": lambda: None}, {"has_side_streams": True}])
+def test_a_call_with_a_reset_or_side_streams_is_sampled_singly(traits):
+    event_pair = ScriptedEventPair()
+    timer = EventTimer(Call(event_pair.launch("work", 50e-6), **traits), None, event_pair, uses_bursts=True)
+    assert len(timer.take(10)) == 10
+    assert not event_pair.bursts
+
+
+@pytest.mark.parametrize("uses_bursts", [False, True])
 @pytest.mark.parametrize(("slow_host_s", "loses_gate"), [(5e-3, False), (math.inf, True)])
-def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, loses_gate):
+def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, loses_gate, uses_bursts):
     calls = itertools.count(1)
 
     def time(run, gate_s):
@@ -126,7 +151,7 @@ def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, los
 
     event_pair = ScriptedEventPair()
     event_pair.time = time
-    series = Series(EventTimer(Call(lambda: next(calls) % 20 == 0), None, event_pair))
+    series = Series(EventTimer(Call(lambda: next(calls) % 20 == 0), None, event_pair, uses_bursts))
     sample([series], Settings(samples=200))
     assert series.samples.count(1e-3) >= 6
     assert series.timer.synchronizes == loses_gate
