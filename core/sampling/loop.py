@@ -9,12 +9,13 @@ default on a GPU is `EventTimer.take` in `timing/cuda/event_timer.py`.
    the one before, or a quarter of the budget is spent. These samples are dropped, and their time is not charged.
 2. Sample in rounds. In a round each series takes one batch of samples, in shuffled order, so that drift falls on all
    alike. A batch is one sample at first, and grows to a tenth of the samples so far, but lasts 50 ms at most. A series
-   that follows another one warms its cache again first. One that is alone takes ten samples at a time from the start.
+   that follows another one warms its cache again first. One that is alone, and whose timer takes bursts, takes ten
+   samples at a time from the start.
 3. Test for convergence, at 10 samples and each time that the count has doubled. The test passes if the confidence
    interval of the median is within `--ci`, or within one tick of the timer. A series has converged when it has passed
    twice in a row, unless its `needs_more` objects. It goes on sampling while the others do. Under --against, the test
    is of the ratio between the two sides instead (`Series.own_test`), and comes each time that the count has grown by a
-   fifth.
+   fifth. Bursts give many samples in a moment, so theirs must also span 15 ms, and still pass then.
 4. Stop when all the running series have converged. A series stops earlier when its `--budget` is spent, but never below
    10 samples. `--samples N` replaces steps 3 and 4 with a fixed count.
 
@@ -51,6 +52,7 @@ _TICK_ROUNDING = 1.01  # a tick is not exact in floating point, nor in the milli
 _OWN_TEST_GROWTH = 1.2  # more tests give luck more chances, which the margin and a second pair of processes cover
 _LONGEST_BATCH_S = 0.05
 _LONE_BATCHES = (1, 2, 5, 10)  # each ends exactly at the first two tests
+_LEAST_SPAN_S = 0.015  # of samples in bursts, which is what 100 single samples of a short call span
 CLOCK_EVERY_S = 0.05  # power management acts after tens of milliseconds
 _CLOCK_MOVED = 1.02  # a healthy GPU wanders by a step or two of 15 MHz
 
@@ -71,14 +73,27 @@ class Series:
     _tests_passed: int = 0  # in a row
     _next_test_at: int = LEAST_SAMPLES
     _clock_read_at: float | None = None
+    _began_at: float | None = None  # its first batch
+    _spans_too_little: bool = False
 
     @property
     def converged(self) -> bool:
         """Tells whether the latest two tests passed. Stopping after one would favour intervals narrow by luck."""
-        return self._tests_passed >= 2 and not self.needs_more(self)
+        return self._tests_passed >= 2 and not self._spans_too_little and not self.needs_more(self)
+
+    def take(self, count: int) -> None:
+        """Adds `count` samples."""
+        if self._began_at is None:
+            self._began_at = time.perf_counter()
+            self._spans_too_little = self.timer.takes_bursts
+        self.samples += self.timer.take(count)
 
     def test_convergence(self, ci_percent: float) -> None:
         """Tests the interval's width, but only when the count has grown by much, so that luck gets few chances."""
+        if self._spans_too_little and time.perf_counter() - (self._began_at or 0) >= _LEAST_SPAN_S:
+            self._spans_too_little = False
+            if self._tests_passed and not is_precise(self.samples, self.timer.tick_s, ci_percent):
+                self._tests_passed = 0
         if len(self.samples) < self._next_test_at:
             return
         growth = _OWN_TEST_GROWTH if self.own_test else 2
@@ -94,7 +109,7 @@ class Series:
         self.timer.discard()
         self._tests_passed = 0
         self._next_test_at = LEAST_SAMPLES
-        self._clock_read_at = None
+        self._clock_read_at = self._began_at = None
 
     def read_clock(self, if_older_s: float) -> None:
         """Reads the SM clock, unless this series has a reading younger than `if_older_s`."""
@@ -116,7 +131,7 @@ def sample(
     for series in all_series:
         with _using_timer(series):
             each_s = _warm_up(series, settings, least_warmup_s)
-            if len(all_series) == 1:  # there is nothing to interleave it with
+            if len(all_series) == 1 and series.timer.takes_bursts:  # there is nothing to interleave it with
                 fitting = int(_batch_limit_s(settings, longest_batch_s) / max(each_s, 1e-9))
                 series.least_batch = max(size for size in _LONE_BATCHES if size <= max(1, fitting))
         series.spent_s = 0.0
@@ -136,7 +151,7 @@ def _take_batch(series: Series, settings: Settings, longest_batch_s: float, foll
     if follows_another:
         series.timer.rewarm()
     had_converged = series.converged
-    series.samples += series.timer.take(count)
+    series.take(count)
     if settings.samples is None:
         series.test_convergence(settings.ci)
     may_be_last = (series.converged and not had_converged) or not _may_go_on(series, settings)
@@ -146,7 +161,7 @@ def _take_batch(series: Series, settings: Settings, longest_batch_s: float, foll
 def _batch_size(series: Series, settings: Settings, longest_batch_s: float) -> int:
     """Returns how many samples a series takes in this round."""
     taken = len(series.samples)
-    # Batches grow with the count, but each of the interval's groups still spans at least one round.
+    # Batches grow with the count, but each of the interval's groups spans a round if there are others to take turns.
     count = taken // _INTERVAL_GROUPS
     if count > 1:
         count = min(count, int(_batch_limit_s(settings, longest_batch_s) * taken / max(series.spent_s, 1e-9)))

@@ -35,6 +35,7 @@ class Timer(ABC):
     empty_s: float | None = None  # what it reads for a call that launches nothing, where that is not 0
     calls_per_sample = 1
     calibration_sample: float | None = None  # if making the timer took one, the warm-up begins with it
+    takes_bursts = False  # `take` queues samples with no wait between them; a caller may turn that off
     least_calls = 100  # that are sampled, where they are cheap, so that one slow call in fifty is met
     synchronizes = False  # the call waits for the device, so the samples include the host's time
     timelines: Sequence[list[Activity]] | None = None  # the kernels of each recent sample, if the timer sees them

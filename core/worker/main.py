@@ -214,6 +214,8 @@ class Worker:
 
     def _serve_samples(self, rows: Sequence[Result], all_series: Sequence[Series]) -> None:
         """Stands in for the sampling loop, which the supervisor runs over these timers and another worker's."""
+        for series in all_series:
+            series.timer.takes_bursts = False  # the sides' host times are compared too, and a burst gives only one
         timers = [
             messages.TimerInfo(row.provider, row.timer, timer.tick_s, timer.calls_per_sample, timer.least_calls)
             for row, timer in zip(rows, (series.timer for series in all_series), strict=True)

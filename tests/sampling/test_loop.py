@@ -1,7 +1,10 @@
 """Tests the sampling loop with timers whose samples the test gives. No device is used."""
 
 import contextlib
+import functools
 import itertools
+import random
+from collections import defaultdict
 from statistics import median
 from types import SimpleNamespace
 
@@ -90,8 +93,30 @@ def test_providers_are_interleaved_in_changing_order_and_are_warmed_again(script
 @pytest.mark.parametrize(("sample_s", "batch"), [(1e-3, 10), (8e-3, 5), (0.1, 1)])
 def test_a_lone_provider_takes_whole_batches_that_fit_their_time_limit(scripted, sample_s, batch):
     series = scripted(itertools.repeat(sample_s))
+    series.timer.takes_bursts = True
     sample([series], Settings(budget_s=10))
     assert (series.least_batch, len(series.samples)) == (batch, 20)
+
+
+def test_bursts_keep_the_interval_honest_when_the_speed_changes_with_time(scripted):
+    def covers(seed, takes_bursts, spacing_s):
+        speeds = defaultdict(functools.partial(random.Random(seed).gauss, 1, 0.02))  # each lasts 4 ms
+
+        def script():
+            while True:
+                scripted.state.now += spacing_s - 1e-5
+                yield 1e-5 * speeds[int(scripted.state.now / 4e-3)]
+
+        settings = Settings(budget_s=0.1)
+        series = scripted(script(), needs_more=functools.partial(loop.may_hide_slow_calls, settings))
+        series.timer.takes_bursts = takes_bursts
+        sample([series], settings)
+        low, high = median_interval(series.samples)
+        return low <= 1e-5 <= high
+
+    singly = sum(covers(seed, False, 150e-6) for seed in range(200))
+    assert sum(covers(seed, True, 25e-6) for seed in range(200)) >= singly - 6
+    assert sum(covers(seed, False, 25e-6) for seed in range(200)) < singly - 30  # as many samples, in less time
 
 
 def test_drift_falls_on_all_providers_alike(scripted):

@@ -23,6 +23,7 @@ _ESCALATION_S = (0.0, 0.2e-3, 2e-3, 20e-3)
 _RECENT = 16  # calls
 _MANY_MISSES = 3  # among the recent calls
 _REGULAR_MISSES = 3  # so many, at equal distances, show that every nth call outlasts the gate
+_MANY_UNEVEN_BURSTS = 3  # in a row, in which some call kept the host twice as long as usual
 _BURST_HOST_S = 0.5e-3  # of the host's time in one burst, which is too little to fill the launch queue
 
 
@@ -49,14 +50,15 @@ class EventPairTimer(Timer):
 class EventTimer(EventPairTimer):
     """Takes each sample as: reset, flush, gate, start event, call, end event."""
 
-    def __init__(self, call: Call, flush: Flush | None, event_pair: EventPair, uses_bursts: bool = False):
+    def __init__(self, call: Call, flush: Flush | None, event_pair: EventPair, takes_bursts: bool = False):
         """Makes a call or two, to learn the host's time and whether a gate holds the call."""
         super().__init__(call, flush, event_pair)
         self.tick_s = event_pair.tick_s
         self.floor_s = event_pair.floor_s
         self.empty_s = event_pair.empty_pair_s
         # A reset may touch what a queued call has yet to read, and side streams keep the memory of queued calls.
-        self._uses_bursts = uses_bursts and call.prepare is None and not call.has_side_streams
+        self.takes_bursts = takes_bursts and call.prepare is None and not call.has_side_streams
+        self._uneven_bursts = 0  # in a row
         self._least_device_s = math.inf
         self._level = 0  # where in the escalation each sample starts
         self._recently_held: deque[bool] = deque(maxlen=_RECENT)
@@ -104,9 +106,9 @@ class EventTimer(EventPairTimer):
         return 2 * slow_host_s + _GATE_MARGIN_S
 
     def _burst_size(self, wanted: int) -> int:
-        """Returns how many samples to queue at once. A call that tends to outlast its gate is sampled singly."""
+        """Returns how many samples to queue at once. A call that has twice outlasted its gate is sampled singly."""
         is_steady = not self.synchronizes and self._level == 0 and len(self._misses) < 2 and all(self._recently_held)
-        if wanted == 1 or not self._uses_bursts or not is_steady:
+        if wanted == 1 or not self.takes_bursts or not is_steady:
             return 1
         return min(wanted, MOST_IN_BURST, int(_BURST_HOST_S / max(median(self.host_times[-_RECENT:]), 1e-9)))
 
@@ -114,16 +116,16 @@ class EventTimer(EventPairTimer):
         """Takes up to `count` samples in one burst. It gives fewer after a miss."""
         gate_s = self._usual_gate_s()
         readings = self.event_pair.time_burst(self.call.run, self.prepare, count, gate_s, self._least_device_s)
-        # A call that waits for the one before it would seem to keep the host for as long as it keeps the GPU.
-        later_host_times = [reading.host_s for reading in readings[1:] if reading.held]
-        if later_host_times and median(later_host_times) > gate_s:
-            self._uses_bursts = False
-            self.calls_made += len(readings)
-            return []
-        for reading in readings:
-            self._note(reading)
+        # A later call may have waited for an earlier one, as under double buffering, which is not the host's own time.
+        for position, reading in enumerate(readings):
+            self._note(reading, counts_host_time=position == 0)
         if not readings[-1].held:
             self._misses.append(_Miss(self.calls_made, readings[-1].host_s))
+        is_uneven = max(reading.host_s for reading in readings) > 2 * median(self.host_times[-_RECENT:])
+        self._uneven_bursts = self._uneven_bursts + 1 if is_uneven else 0
+        if self._uneven_bursts == _MANY_UNEVEN_BURSTS:  # only single samples tell such waits from periodic work
+            self.takes_bursts = False
+            self._gated_host_times.clear()
         return [reading.device_s for reading in readings if reading.held]
 
     def _gated_sample(self) -> float | None:
@@ -181,12 +183,13 @@ class EventTimer(EventPairTimer):
         self._note(reading)
         return reading
 
-    def _note(self, reading: EventReading) -> None:
+    def _note(self, reading: EventReading, counts_host_time: bool = True) -> None:
         """Records one gated call."""
         self.calls_made += 1
         if reading.held:
             self._least_device_s = min(self._least_device_s, reading.device_s)
-            self.host_times.append(reading.host_s)
+            if counts_host_time:
+                self.host_times.append(reading.host_s)
             self.note_sample()
             self._gated_host_times[self.traces[-1]] = reading.host_s
         self._adjust_level(reading.held)
@@ -220,4 +223,4 @@ class EventTimer(EventPairTimer):
 
 def create(call: Call, flush: Flush | None, backend: CudaBackend) -> Timer:
     """Makes the `event` timer."""
-    return EventTimer(call, flush, backend.event_pair, uses_bursts=True)
+    return EventTimer(call, flush, backend.event_pair, takes_bursts=True)

@@ -90,8 +90,10 @@ def test_a_missing_extra_is_named(project, monkeypatch):
     from gpubench.supervisor.run import Supervisor
 
     monkeypatch.setitem(sys.modules, "ray", None)
+    supervisor = Supervisor(Settings(paths=[str(project.write("bench.py", ""))], ray="local"))
+    supervisor.prepare([])
     with pytest.raises(UsageError, match=r"gpubench\[ray\].*pip install '\.\[ray\]'"):
-        Supervisor(Settings(paths=[str(project.write("bench.py", ""))], ray="local")).pool()
+        supervisor.pool()
 
 
 def test_a_private_ray_reports_a_crash_once_and_renews_its_workers(project, network):

@@ -3,6 +3,8 @@
 On a real GPU a spin kernel runs at whatever the clock is, so its length is judged against a long one.
 """
 
+import itertools
+
 import pytest
 import torch
 from helpers import busy_wait, by_provider, codes, kernel_of
@@ -60,16 +62,18 @@ def test_samples_in_bursts_read_the_same_as_single_ones(cache, seconds, monkeypa
 
 @pytest.mark.quirks
 @pytest.mark.oldest
-def test_waiting_for_the_call_before_is_not_the_hosts_time():
-    kernel, done = kernel_of(2e-3), torch.cuda.Event()
+@pytest.mark.parametrize("buffers", [1, 2, 9])
+def test_waiting_for_an_earlier_call_is_not_the_hosts_time(buffers):
+    kernel, events = kernel_of(2e-3), itertools.cycle([torch.cuda.Event() for _ in range(buffers)])
 
-    def double_buffered():
+    def buffered():
+        done = next(events)
         done.synchronize()
         kernel()
         done.record()
 
-    (result,) = gpubench.measure(double_buffered, samples=50)
-    assert result.host_s < 0.25 * result.median_s
+    (result,) = gpubench.measure(buffered, samples=150)
+    assert result.host_s < 0.08 * result.median_s
     assert not codes(result) & {"synchronizes", "launch-bound"}
 
 

@@ -125,7 +125,7 @@ def test_the_flush_and_the_reset_are_outside_the_event_pair():
 
 def test_a_miss_ends_a_burst_and_is_no_sample():
     event_pair = ScriptedEventPair([*[True] * 14, False])
-    timer = EventTimer(Call(event_pair.launch("work", 50e-6)), None, event_pair, uses_bursts=True)
+    timer = EventTimer(Call(event_pair.launch("work", 50e-6)), None, event_pair, takes_bursts=True)
     assert timer.take(20) == [pytest.approx(50e-6 + FLOOR_S)] * 20
     assert event_pair.bursts == [10, 4]  # and the rest singly
     assert timer.calls_made == len(event_pair.gates) == 22
@@ -134,14 +134,14 @@ def test_a_miss_ends_a_burst_and_is_no_sample():
 @pytest.mark.parametrize("traits", [{"prepare": lambda: None}, {"has_side_streams": True}])
 def test_a_call_with_a_reset_or_side_streams_is_sampled_singly(traits):
     event_pair = ScriptedEventPair()
-    timer = EventTimer(Call(event_pair.launch("work", 50e-6), **traits), None, event_pair, uses_bursts=True)
+    timer = EventTimer(Call(event_pair.launch("work", 50e-6), **traits), None, event_pair, takes_bursts=True)
     assert len(timer.take(10)) == 10
     assert not event_pair.bursts
 
 
-@pytest.mark.parametrize("uses_bursts", [False, True])
+@pytest.mark.parametrize("takes_bursts", [False, True])
 @pytest.mark.parametrize(("slow_host_s", "loses_gate"), [(5e-3, False), (math.inf, True)])
-def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, loses_gate, uses_bursts):
+def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, loses_gate, takes_bursts):
     calls = itertools.count(1)
 
     def time(run, gate_s):
@@ -151,7 +151,7 @@ def test_every_nth_call_is_sampled_even_if_it_outlasts_the_gate(slow_host_s, los
 
     event_pair = ScriptedEventPair()
     event_pair.time = time
-    series = Series(EventTimer(Call(lambda: next(calls) % 20 == 0), None, event_pair, uses_bursts))
+    series = Series(EventTimer(Call(lambda: next(calls) % 20 == 0), None, event_pair, takes_bursts))
     sample([series], Settings(samples=200))
     assert series.samples.count(1e-3) >= 6
     assert series.timer.synchronizes == loses_gate
