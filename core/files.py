@@ -60,6 +60,26 @@ def write_file(path: Path, content: bytes) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}. Name another place.") from error
 
 
+@contextlib.contextmanager
+def put_back_if_read(paths: Iterable[Path]) -> Iterator[None]:
+    """Puts back the files that a block has replaced, if it ends in OutputIsInput."""
+    with contextlib.ExitStack() as stack:
+        # An open file keeps its content when another takes its name.
+        earlier = {path: stack.enter_context(path.open("rb")) for path in paths if has_content(path)}
+        try:
+            yield
+        except OutputIsInput:
+            for path, file in earlier.items():
+                if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    write_file(path, file.read())
+            raise
+
+
+def has_content(path: Path) -> bool:
+    """Tells whether a path leads to a regular file that is not empty."""
+    return path.is_file() and path.stat().st_size > 0
+
+
 def check_destinations(written: Sequence[Path], read: Iterable[AnyPath] = ()) -> None:
     """Raises UsageError unless each path can be written to, and is neither another of them nor one that is `read`."""
     existing = [path for path in written if os.path.isfile(path)]

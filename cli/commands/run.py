@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from gpubench.errors import OutputIsInput, UsageError
-from gpubench.files import check_destinations, is_same_file, working_folder
+from gpubench.files import check_destinations, has_content, is_same_file, put_back_if_read, working_folder
 from gpubench.records.result import FAILED
 from gpubench.records.run import Run
 
@@ -188,11 +188,15 @@ def _list(supervisor: "Supervisor", to: _Destinations) -> int:
 
 def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> int:
     """Measures and shows a run, and returns the exit status. Results are shown even if an error ends it."""
+    replaces_a_file = earlier is None and has_content(to.run_file)
     try:
         interrupted = _measure(supervisor, [to.run_file], earlier)
     except BaseException as error:
         if supervisor.runs and supervisor.runs[0].results:
-            _show_run(supervisor, to._replace(outputs=[], trace=None) if isinstance(error, OutputIsInput) else to)
+            if isinstance(error, OutputIsInput):
+                run_file = _store_under_new_name(supervisor.runs[0]) if replaces_a_file else to.run_file
+                to = to._replace(run_file=run_file, outputs=[], trace=None)
+            _show_run(supervisor, to)
         raise
     if not supervisor.runs:
         return interrupted
@@ -200,6 +204,16 @@ def _run(supervisor: "Supervisor", earlier: Run | None, to: _Destinations) -> in
     if interrupted:
         click.echo(f"To finish it: gpubench run --resume {shlex.quote(str(to.run_file))}", err=True)
     return interrupted or _status_of(supervisor.runs[0])
+
+
+def _store_under_new_name(run: Run) -> Path:
+    """Writes a run file under .gpubench/, and returns its path."""
+    from gpubench.storage.run_writer import RunWriter
+    from gpubench.storage.runfile import new_run_path
+
+    path = new_run_path(_run_name(run.settings.paths[0]))
+    with RunWriter(path, run):
+        return path
 
 
 def _against(supervisor: "Supervisor", fail_above: float | None, accept_outputs: bool, to: _Destinations) -> int:
@@ -226,7 +240,7 @@ def _against(supervisor: "Supervisor", fail_above: float | None, accept_outputs:
 
 def _measure(supervisor: "Supervisor", paths: list[Path], earlier: Run | None = None) -> int:
     """Fills the run files, and returns the exit status of an interruption, or else 0."""
-    with Interruption() as interruption, supervisor.pool() as pool:
+    with put_back_if_read([] if earlier else paths), Interruption() as interruption, supervisor.pool() as pool:
         from ..views.progress import RunProgress  # rich loads while the worker imports torch
 
         with RunProgress(live=supervisor.on_output is _print_above_bar) as progress:

@@ -51,7 +51,7 @@ class Environment(Struct, kw_only=True):
     triton_fingerprint: str | None = None
     flags: dict[str, Any] = {}  # PyTorch's precision and attention switches, before any user's code ran
     devices: list[Device] = []
-    sources: dict[str, str] = {}  # the SHA-256 of each file of the project that was imported, by its path there
+    sources: dict[str, str] = {}  # the SHA-256 of each imported file of the user's, by its path from the project
 
 
 class AgainstSide(Struct, kw_only=True):

@@ -38,7 +38,13 @@ class DroppedFailures(NamedTuple):
     results: int
 
 
-MergeFinding = MissingParts | PointListsDiffer | CutShort | Conflict | Duplicates | DroppedFailures
+class SourcesDiffer(NamedTuple):
+    """Names the files that were not the same in all the runs that imported them."""
+
+    files: list[str]
+
+
+MergeFinding = MissingParts | PointListsDiffer | CutShort | Conflict | Duplicates | DroppedFailures | SourcesDiffer
 
 
 class Merged(NamedTuple):
@@ -84,6 +90,9 @@ def merge(stored: Mapping[str, StoredRun]) -> Merged:
     if overall.is_cut_short and not problems:
         problems.append(CutShort(None, overall))
     problems += find_conflicts(runs)
+    # Only a note, since a point that failed is often mended, run again and merged in.
+    if edited := [name for name, digests in merged.environment.sources.items() if ", " in digests]:
+        notes.append(SourcesDiffer(edited))
     return Merged(merged, problems, notes)
 
 

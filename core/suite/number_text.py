@@ -87,6 +87,8 @@ def parse_numbers(text: str, notation: Notation) -> NumberRange | None:
         return None
     if end < start:
         raise UsageError(f"the range {text} is empty. Put its smaller end first.")
+    if not stepping and not (is_whole(start) and is_whole(end)):
+        raise UsageError(f"the range {text} has a fraction, but no step. Give it one, as in {text}+0.1.")
     if mark == "*" and (start <= 0 or step <= 1):
         raise UsageError(f"the range {text} never ends. Start it above 0, and multiply by more than 1.")
     if step <= 0:

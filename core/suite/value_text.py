@@ -39,8 +39,10 @@ class AxisReader:
         self._by_number = {choice.label: choice for choice in reversed(known) if _is_number(choice.label)}
         self._examples = [choice.value for choice in known if not _is_labelled(axis, choice)]
         self._numbers = [value for value in self._examples if _is_number(value)]
+        self._has_only_none = all(choice.value is None for choice in known)
         self._has_tuples = any(isinstance(value, tuple | list) for value in self._examples)
-        self._has_only_integers = all(isinstance(one, numbers.Integral) for one in self._numbers or self._by_number)
+        every_number = self._numbers or self._by_number
+        self._has_only_integers = bool(every_number) and all(isinstance(one, numbers.Integral) for one in every_number)
         self.notices: list[str] = []
 
     @property
@@ -63,7 +65,7 @@ class AxisReader:
             return AxisValues.of([found])
         if written.is_typed and text == "None":
             raise UsageError(f"null is no value for {self._axis}. Fill it in, or leave out the key.")
-        takes_numbers = self._numbers or self._by_number
+        takes_numbers = self._numbers or self._by_number or self._has_only_none
         if takes_numbers and not (self._has_tuples and "," in text):
             parsed = parse_numbers(text, self._notation(written))
             if parsed and self._numbers:

@@ -1,5 +1,6 @@
 """Checks that a stored run can be resumed here and now."""
 
+import os
 from collections.abc import Sequence
 
 from gpubench.errors import UsageError
@@ -14,7 +15,9 @@ def check_sources(earlier: Run, files: Sequence[SourceFile]) -> None:
     sources = earlier.environment.sources
     if not any(file.name in sources for file in files):  # it has no digests, or is of other files
         return
-    edited = [name for name, digest in sources.items() if file_digest(files[0].root / name) != digest]
+    now = {name: file_digest(files[0].root / name) for name in sources}
+    # A file outside the project may have been on another machine.
+    edited = [name for name, digest in now.items() if digest != sources[name] and (digest or not os.path.isabs(name))]
     if edited:
         raise UsageError(
             f"cannot resume: {', '.join(edited)} changed since the run began, so its rows would be of two programs. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpubench.storage.merge import CutShort, DroppedFailures, Duplicates, MergeFinding, PointListsDiffer
+from gpubench.storage.merge import CutShort, DroppedFailures, Duplicates, MergeFinding, PointListsDiffer, SourcesDiffer
 from gpubench.storage.merge_conflicts import Conflict, ConflictKind
 from gpubench.storage.merge_parts import MissingParts
 from gpubench.text import params_text, pluralize
@@ -39,6 +39,8 @@ def describe_merge_finding(finding: MergeFinding) -> str:
             return _describe_conflict(finding)
         case Duplicates():
             return _describe_duplicates(finding)
+        case SourcesDiffer(files):
+            return f"The runs had different code in {_list_first(files, _MOST_NAMES)}, so their rows may not compare."
         case DroppedFailures(results):
             return f"The duplicates that were left out hold {pluralize(results, 'failed result')}."
 

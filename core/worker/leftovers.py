@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -21,7 +22,7 @@ class Leftovers:
         self._modes = _modes()
 
     def are_harmful(self) -> bool:
-        """Tells whether the point has left a thread running, entered a mode for good, or closed a standard stream."""
+        """Tells whether the point has left a thread, an alarm or a mode behind, or closed a standard stream."""
         new_threads = [thread for thread in threading.enumerate() if thread not in self._threads]
         return any(map(_runs_user_code, new_threads)) or _modes() != self._modes
 
@@ -42,8 +43,9 @@ def limit_wait_for_threads(status: int) -> None:
 
 def _modes() -> list[bool]:
     autocast = [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")]
-    closed = [getattr(stream, "closed", False) for stream in (sys.stdout, sys.stderr)]
-    return [torch.is_inference_mode_enabled(), *autocast, *closed]
+    closed = [stream is None or getattr(stream, "closed", False) for stream in (sys.stdout, sys.stderr)]
+    has_alarm = signal.getitimer(signal.ITIMER_REAL)[0] > 0
+    return [torch.is_inference_mode_enabled(), *autocast, *closed, has_alarm]
 
 
 def _runs_user_code(thread: threading.Thread) -> bool:

@@ -163,6 +163,7 @@ class Worker:
         device = device or ("cuda" if torch.cuda.device_count() else "cpu")
         self._until_exit.enter_context(activate_inputs(config.settings.inputs, device))
         self._sources = ImportedSources(config.files)
+        self._sources.watch_imports()
         if config.replaced_files:
             watch_for_reading([os.fsdecode(path) for path in config.replaced_files], self._refuse_reading)
         with noting_thread_streams():

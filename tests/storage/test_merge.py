@@ -47,6 +47,15 @@ def test_all_parts_hold_each_point_exactly_once(total, order, repeat):
     assert (problems, notes, run.points, run.settings.split, describe_missing(run)) == ([], [], total, None, None)
 
 
+def test_a_file_that_was_edited_between_the_parts_is_named():
+    first = part("1/2", environment={"sources": {"bench.py": "1", "kernels.py": "2", "lazy.py": "3"}})
+    second = part("2/2", environment={"sources": {"bench.py": "1", "kernels.py": "4"}})
+    assert merged(first, second)[1:] == (
+        [],
+        ["The runs had different code in kernels.py, so their rows may not compare."],
+    )
+
+
 @given(st.integers(6, 40), st.sets(st.integers(1, 6), min_size=1, max_size=5))
 def test_missing_parts_show_until_the_last_is_merged_in(total, absent):
     run, problems, _ = merged(*(part(f"{i}/6", total) for i in range(1, 7) if i not in absent))

@@ -97,6 +97,8 @@ def test_commas_separate_values_and_ranges_expand(values, text, expected):
         ([0, 1], "1,000", "'000' starts with a zero"),
         ([1], "1..1,024", "'024' starts with a zero"),
         ([0.5], "2,048", "'048' starts with a zero"),
+        ([None], "1,000", "'000' starts with a zero"),
+        ([0.5], "0.1..0.5", "has a fraction, but no step"),
         ([1], "8..1", "is empty"),
         ([1], "0..8*2", "never ends"),
         ([1], "1..8*1", "never ends"),

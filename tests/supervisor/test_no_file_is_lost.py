@@ -90,6 +90,34 @@ def test_an_export_that_a_set_up_reads_is_not_written_and_the_results_are_shown(
     assert (project.root / "late.csv").read_text() == "mine"
 
 
+def test_a_run_file_that_a_set_up_reads_is_put_back_and_the_results_are_kept(project):
+    write_files(project).write("bench.py", BENCHMARK.replace("late.csv", "points.jsonl"))
+    done = project.gpubench("run", "bench.py", *QUICK, "-o", "points.jsonl")
+    assert (done.returncode, "points.jsonl is being read" in done.stderr) == (2, True)
+    assert (project.root / "points.jsonl").read_text() == FILES["points.jsonl"]
+    (kept,) = project.root.glob(".gpubench/*.jsonl")
+    assert kept.name in done.stderr
+    assert json.loads(kept.read_text().splitlines()[1])["params"] == {"n": 1}
+
+
+def test_numpy_is_seen_to_read_and_open_stays_a_plain_function(project):
+    source = """
+        import numpy, gpubench
+
+        class Reader:
+            opener = open
+
+        Reader().opener("sizes.json").close()
+
+        @gpubench.benchmark(n=numpy.loadtxt("shapes.csv", skiprows=1, ndmin=1).tolist())
+        def job(n):
+            return int
+    """
+    write_files(project).write("bench.py", source)
+    assert "shapes.csv is being read" in project.gpubench("run", "bench.py", *QUICK, "-o", "shapes.csv").stderr
+    assert (project.root / "shapes.csv").read_text() == FILES["shapes.csv"]
+
+
 @pytest.fixture(scope="module")
 def cut_run(shared_project):
     """Returns the lines of a run file that lacks its second point."""
@@ -145,6 +173,30 @@ def test_a_script_notes_its_imports_before_it_ends(project):
     project.results("script.py", *QUICK, "-o", "run.jsonl", status=1)
     project.write("kernels.py", "def call(): return None")
     assert "cannot resume: kernels.py changed" in project.gpubench("run", "--resume", "run.jsonl").stderr
+
+
+def test_an_edit_is_seen_however_and_from_wherever_a_file_was_loaded(project, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("elsewhere") / "outside.py"
+    outside.write_text("")
+    source = f"""
+        import importlib.util, pathlib, sys, gpubench
+        sys.path.append({str(outside.parent)!r})
+        import outside
+        spec = importlib.util.spec_from_file_location("unlisted", "kernels.py")
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+        @gpubench.benchmark
+        def job():
+            import lazy
+            pathlib.Path("lazy.py").write_text("edited = True")
+            return int
+    """
+    write_files(project).write("bench.py", source)
+    project.results("bench.py", *QUICK, "-o", "run.jsonl")
+    for path in (outside, project.root / "kernels.py"):
+        path.write_text("edited = True")
+    said = project.gpubench("run", "--resume", "run.jsonl").stderr
+    assert f"cannot resume: {outside}, kernels.py, lazy.py changed" in said
 
 
 def test_rows_of_code_that_was_edited_during_the_run_say_so_but_generated_code_is_no_edit(project):

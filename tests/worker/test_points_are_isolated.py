@@ -113,6 +113,19 @@ def test_only_a_thread_of_the_users_and_a_mode_that_stays_cost_a_new_worker(oddi
     assert workers(shared_project) == [0] * 8 + [1]
 
 
+@pytest.mark.parametrize("leftover", ["sys.stdout = None", "signal.alarm(100)"])
+def test_a_missing_stream_or_an_alarm_does_not_reach_the_next_point(project, leftover):
+    source = f"""{PRELUDE}
+    @gpubench.benchmark(n=[1, 2])
+    def job(n):
+        assert sys.stdout and not signal.alarm(0)
+        {leftover}
+        return quick()
+    """
+    project.write("bench.py", source)
+    assert statuses(project.results("bench.py", "--device", "cpu", *QUICK)) == ["ok", "ok"]
+
+
 def test_every_provider_has_a_name_that_can_be_stored(oddities):
     assert [row["provider"] for row in oddities["odd_names"]] == ["(unnamed)", "caf\\udce9"]
 
